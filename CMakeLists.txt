@@ -22,7 +22,7 @@ include(cmake/Backtrace.cmake)
 
 add_subdirectory(kernels)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS engine/*.cpp nn/*.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS engine/*.cpp nn/*.cpp analysis/*.cpp)
 add_library(tallygrad SHARED ${library_sources})
 add_library(tallygrad::tallygrad ALIAS tallygrad)
 set_target_properties(tallygrad PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
@@ -37,7 +37,7 @@ target_compile_options(tallygrad PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fno-optimize-
 target_compile_options(tallygrad PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden -ftls-model=initial-exec)
 target_link_options(tallygrad PRIVATE LINKER:-Bsymbolic-functions)
 include(cmake/Embed.cmake)
-file(GLOB page_files RELATIVE ${PROJECT_SOURCE_DIR} engine/inspect/page/*.html engine/inspect/page/*.css engine/inspect/page/*.js)
+file(GLOB page_files RELATIVE ${PROJECT_SOURCE_DIR} analysis/report/*.html analysis/report/*.css analysis/report/*.js)
 tally_embed(tallygrad page_files ${page_files})
 tally_embed(tallygrad lesson_files docs/lessons.md)
 include(cmake/Cuda.cmake)

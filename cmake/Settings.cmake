@@ -23,7 +23,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
 # Headers sit beside their sources, and links give them the tally/ prefix that they have once installed.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/tally)
-foreach(folder kernels engine nn)
+foreach(folder kernels engine nn analysis)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/include/tally/${folder} SYMBOLIC)
 endforeach()
 set(tally_include_dirs ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include)

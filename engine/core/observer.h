@@ -1,4 +1,4 @@
-// The one window through which inspect/ watches the engine. With no observer set, each event costs a load and a branch.
+// The one window through which the analysis watches the engine. With no observer, an event is a load and a branch.
 #pragma once
 
 #include <atomic>

@@ -14,7 +14,7 @@
 #endif
 #endif
 
-#include "tally/engine/inspect/growth.h"
+#include "tally/analysis/collect/growth.h"
 
 namespace tally::detail {
 

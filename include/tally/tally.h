@@ -1,6 +1,9 @@
 // All of tallygrad's public interface. Nothing in a `detail` namespace is part of it.
 #pragma once
 
+#include "tally/analysis/collect/growth.h"
+#include "tally/analysis/collect/history.h"
+#include "tally/analysis/collect/ownership.h"
 #include "tally/engine/autograd/autograd.h"
 #include "tally/engine/autograd/function.h"
 #include "tally/engine/autograd/grad_mode.h"
@@ -8,9 +11,6 @@
 #include "tally/engine/core/error.h"
 #include "tally/engine/core/ledger.h"
 #include "tally/engine/core/ref.h"
-#include "tally/engine/inspect/growth.h"
-#include "tally/engine/inspect/ownership.h"
-#include "tally/engine/inspect/snapshot/history.h"
 #include "tally/engine/memory/breakdown.h"
 #include "tally/engine/memory/cuda.h"
 #include "tally/engine/memory/memory.h"

@@ -14,8 +14,8 @@
 
 #include "runner/row.h"
 #include "runner/snapshot.h"
+#include "tally/analysis/report/lessons.h"
 #include "tally/engine/core/file.h"
-#include "tally/engine/inspect/page/lessons.h"
 
 namespace scenarios {
 namespace {

@@ -12,9 +12,9 @@
 #include <nlohmann/json.hpp>
 
 #include "runner/row.h"
+#include "tally/analysis/report/page.h"
+#include "tally/analysis/report/wording.h"
 #include "tally/engine/core/file.h"
-#include "tally/engine/inspect/page/page.h"
-#include "tally/engine/inspect/wording.h"
 
 namespace scenarios {
 

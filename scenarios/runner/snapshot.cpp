@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "runner/snapshot_chart.h"
+#include "tally/analysis/report/page.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/file.h"
-#include "tally/engine/inspect/page/page.h"
 
 namespace scenarios {
 namespace snapshot_command {

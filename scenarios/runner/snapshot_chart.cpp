@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "tally/engine/inspect/page/page.h"
+#include "tally/analysis/report/page.h"
 #include "tally/engine/memory/allocator.h"
 #include "tally/kernels/scalar.h"
 

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tally/engine/inspect/snapshot/analysis.h"
+#include "tally/analysis/snapshot/analysis.h"
 
 namespace scenarios::snapshot_command {
 

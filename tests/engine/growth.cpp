@@ -3,7 +3,7 @@
 #include <random>
 
 #include "engine/check.h"
-#include "tally/engine/inspect/floor.h"
+#include "tally/analysis/growth/floor.h"
 
 TEST_CASE("only a floor that rises in every window is growth") {
   const auto rise = [](auto value_at) {

@@ -1,6 +1,6 @@
 // The data of the HTML report. tests/page/ tries the page itself in a browser.
 #include "engine/check.h"
-#include "tally/engine/inspect/film.h"
+#include "tally/analysis/report/film.h"
 #include "tally/engine/memory/runtime.h"
 
 TEST_CASE("a film of any length has few pictures, evenly spaced, and misses no peak") {

@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "input.h"
-#include "tally/engine/inspect/snapshot/analysis.h"
+#include "tally/analysis/snapshot/analysis.h"
 
 using namespace tally;
 using namespace tally::detail::snapshots;

@@ -1,5 +1,5 @@
 // The ten short lessons.
-#include "tally/engine/inspect/page/lessons.h"
+#include "tally/analysis/report/lessons.h"
 #include "scenarios/helpers.h"
 
 TEST_CASE("each short lesson leaks by its stated cause, on its marked line", "[lessons]") {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "engine/check.h"
-#include "tally/engine/inspect/snapshot/analysis.h"
+#include "tally/analysis/snapshot/analysis.h"
 #include "tally/engine/memory/allocator.h"
 #include "tally/engine/memory/drivers.h"
 

@@ -1,0 +1,32 @@
+#include "tally/analysis/collect/growth.h"
+
+#include "tally/analysis/collect/watch.h"
+
+namespace tally {
+
+GrowthMonitor::GrowthMonitor(const GrowthOptions& options)
+    : watch_(std::make_unique<detail::Watch>(options, std::nullopt)) {}
+GrowthMonitor::GrowthMonitor(GrowthMonitor&&) noexcept = default;
+GrowthMonitor& GrowthMonitor::operator=(GrowthMonitor&&) noexcept = default;
+GrowthMonitor::~GrowthMonitor() = default;
+
+void GrowthMonitor::step() { watch_->step(); }
+GrowthReport GrowthMonitor::partial_report() const { return watch_->report(true); }
+
+GrowthReport GrowthMonitor::report() const {
+  GrowthReport result = watch_->report();
+  watch_->require_enough("GrowthMonitor", result.steps());
+  return result;
+}
+
+GrowthReport check_growth(const std::function<void()>& step, const GrowthOptions& options) {
+  detail::Watch watch(options, options.steps);
+  watch.require_enough("check_growth", options.steps);
+  for (std::int64_t i = 0; i < options.steps; ++i) {
+    step();
+    watch.step();
+  }
+  return watch.report();
+}
+
+}  // namespace tally

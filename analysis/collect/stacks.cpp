@@ -1,0 +1,170 @@
+#include "tally/analysis/collect/stacks.h"
+
+#include <backtrace.h>
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <unwind.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <string_view>
+
+#include "tally/engine/core/registry.h"
+
+namespace tally::detail {
+namespace {
+
+// Unoptimised containers and hooks put a dozen frames between the user's line and the Ref.
+using Addresses = std::array<std::uintptr_t, 48>;
+
+struct Frame {
+  std::string file, function;
+  int line = 0;
+  bool library = false;
+};
+
+struct StackTable {
+  std::mutex lock;
+  std::map<Addresses, StackId, std::less<>, Tallied<std::pair<const Addresses, StackId>>> ids;
+  Vector<const Addresses*> by_id = {nullptr};
+  std::map<StackId, std::vector<SourceLine>> resolved;
+  backtrace_state* symbols = nullptr;
+};
+
+StackTable& stack_table() {
+  static auto& table = *new StackTable;
+  return table;
+}
+
+std::string demangled(const char* name) {
+  if (!name) return "";
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);
+  return plain ? plain.get() : name;
+}
+
+// By path and never by function name: a user's lambda has a name full of std::, and the reverse.
+bool is_library_source(const std::string& file) {
+  return file.starts_with("/usr/include/") ||
+         has_any("/" + file, {"/include/tally/", "/include/c++/", "/lib/gcc/", "/lib/clang/", "/catch2/"});
+}
+
+bool is_library_code(std::uintptr_t address) {
+  Dl_info own = {}, other = {};
+  dladdr(reinterpret_cast<void*>(&stack_table), &own);
+  if (!dladdr(reinterpret_cast<void*>(address), &other)) return false;  // NOLINT(performance-no-int-to-ptr)
+  return other.dli_fbase == own.dli_fbase || has_any(other.dli_fname, {"/libstdc++.", "/libc++.", "/libc.so"});
+}
+
+// Clang's line tables (-g1) name only the functions that inlining touched.
+std::string symbol_at(std::uintptr_t address, backtrace_state* symbols) {
+  const char* name = nullptr;
+  const auto keep = [](void* out, std::uintptr_t, const char* symbol, std::uintptr_t, std::uintptr_t) {
+    *static_cast<const char**>(out) = symbol;
+  };
+  backtrace_syminfo(
+      symbols, address, keep, [](void*, const char*, int) {}, &name);
+  return demangled(name);
+}
+
+// Innermost first, with a frame for each inlined call.
+std::vector<Frame> frames_of(const Addresses& addresses, backtrace_state* symbols) {
+  std::vector<Frame> frames;
+  const auto add = [](void* list, std::uintptr_t /*address*/, const char* file, int line, const char* function) {
+    static_cast<std::vector<Frame>*>(list)->push_back(
+        {file ? file : "", demangled(function), line, file && is_library_source(file)});
+    return 0;
+  };
+  for (const std::uintptr_t address : addresses) {
+    if (address == 0) break;
+    const std::size_t known = frames.size();
+    const bool library = is_library_code(address);
+    if (!library && symbols)
+      backtrace_pcinfo(
+          symbols, address - 1, add, [](void*, const char*, int) {}, &frames);
+    if (frames.size() == known) frames.push_back({"", "", 0, library});
+    if (!frames.back().file.empty() && frames.back().function.empty())
+      frames.back().function = symbol_at(address - 1, symbols);
+  }
+  return frames;
+}
+
+// A struct's copy or assignment has a line of the user's, its declaration, but the store is its caller's doing.
+bool only_copies(const Frame& frame, const Frame* caller) {
+  const std::string_view name = frame.function;
+  if (name.ends_with("operator=") || has_any(name, {"operator=("})) return true;
+  // A::A(A const&) or A::A(A&&)
+  const std::size_t open = name.rfind('('), scope = name.rfind("::", open);
+  if (open != name.npos && scope != name.npos && name.ends_with("&)")) {
+    const std::string own(name.substr(scope + 2, open - scope - 2));
+    if (name.substr(0, scope).ends_with(own) && has_any(name, {own + " const&)", own + "&&)"})) return true;
+  }
+  // Inlined, a constructor has a bare name, and is known by the library function that calls it.
+  if (!caller || !caller->library) return false;
+  std::string_view by = caller->function;
+  by = by.substr(0, by.find('<'));
+  return has_any(by, {"onstruct", "_M_create", "_M_init_functor", "_Function_base", "pair", "_Head_base", "make"}) ||
+         (has_any(by, {"CallableHook"}) && !has_any(caller->function, {"::call("}));
+}
+
+std::string source_text(const std::string& file, int line) {
+  std::ifstream in(file);
+  std::string text;
+  for (int i = 0; i < line; ++i) {
+    if (!std::getline(in, text)) return "";
+  }
+  const std::size_t first = text.find_first_not_of(" \t\r");
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
+}
+
+}  // namespace
+
+StackId capture_stack() {
+  struct Walk {
+    Addresses addresses = {};
+    std::size_t depth = 0;
+  } walk;
+  _Unwind_Backtrace(
+      [](_Unwind_Context* context, void* state) {
+        Walk& so_far = *static_cast<Walk*>(state);
+        so_far.addresses[so_far.depth++] = _Unwind_GetIP(context);
+        return so_far.depth < so_far.addresses.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
+      },
+      &walk);
+  StackTable& table = stack_table();
+  const std::lock_guard guard(table.lock);
+  const auto [entry, added] = table.ids.try_emplace(walk.addresses, static_cast<StackId>(table.by_id.size()));
+  if (added) table.by_id.push_back(&entry->first);
+  return entry->second;
+}
+
+const std::vector<SourceLine>& user_lines(StackId stack) {
+  StackTable& table = stack_table();
+  const std::lock_guard guard(table.lock);
+  const auto [entry, added] = table.resolved.try_emplace(stack);
+  std::vector<SourceLine>& lines = entry->second;
+  if (!added || stack == 0) return lines;
+
+  if (!table.symbols)
+    table.symbols = backtrace_create_state(
+        nullptr, 0, [](void*, const char*, int) {}, nullptr);
+  const std::vector<Frame> frames = frames_of(*table.by_id[stack], table.symbols);
+  for (std::size_t i = 0; i < frames.size() && lines.size() < 3; ++i) {
+    const Frame& frame = frames[i];
+    if (frame.library) continue;
+    if (frame.file.empty()) break;  // the user's code, without debug information: a caller's line would mislead
+    if (frame.line == 0 || (lines.empty() && only_copies(frame, i + 1 < frames.size() ? &frames[i + 1] : nullptr)))
+      continue;
+    if (!lines.empty() && lines.back().line == frame.line && lines.back().file == frame.file) continue;
+    lines.push_back({frame.file, frame.line, source_text(frame.file, frame.line)});
+  }
+  return lines;
+}
+
+std::string short_name(const SourceLine& line) {
+  return line.file.substr(line.file.rfind('/') + 1) + ":" + std::to_string(line.line);
+}
+
+}  // namespace tally::detail

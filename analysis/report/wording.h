@@ -1,0 +1,15 @@
+// Phrases that the text report and the page share.
+#pragma once
+
+#include <string>
+
+#include "tally/analysis/collect/growth.h"
+
+namespace tally::detail {
+
+std::string verdict_of(const GrowthReport& report);  // "GROWS: history", "flat" or "not judged"
+std::string meaning_of(const Finding& finding);
+const char* place_word(Cause cause);  // "held at", "closed at" and so on
+std::string what_it_frees(const Finding& finding);
+
+}  // namespace tally::detail
