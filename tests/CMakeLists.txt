@@ -37,6 +37,15 @@ function(tally_test folder)
   endif()
 endfunction()
 
+# The analysis must stand without the engine's tensors and kernels, so this one does not link the library.
+file(GLOB analysis_tests CONFIGURE_DEPENDS analysis/*.cpp)
+add_executable(test-analysis ${analysis_tests})
+set_target_properties(test-analysis PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(test-analysis PRIVATE -O0)
+target_link_libraries(test-analysis PRIVATE tallygrad_analysis catch_main)
+add_test(NAME analysis COMMAND test-analysis)
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers.sh)
+
 tally_test(kernels)
 tally_test(engine)
 tally_test(ops tally_cases)

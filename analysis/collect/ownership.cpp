@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tally/analysis/collect/objects.h"
 #include "tally/analysis/holder/path.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/tensor/impl.h"
@@ -9,18 +10,16 @@
 namespace tally {
 namespace {
 
-using detail::OwnershipGraph;
-using detail::text;
-using VertexId = OwnershipGraph::Id;
+using detail::Link, detail::nobody, detail::OwnershipGraph, detail::text, detail::VertexId;
 
 // "2 handles (train.cpp:57, 1 not traced)"
 std::string handles_of(const OwnershipGraph& graph, VertexId id) {
   constexpr int most_named = 4;
-  const int count = graph[id].count - graph[id].from_objects;
+  const int count = graph.root_count(id);
   std::string places;
   int named = 0;
-  const auto handles = graph.links_from(OwnershipGraph::nobody);
-  auto link = std::ranges::lower_bound(handles, id, {}, &OwnershipGraph::Link::to);
+  const auto handles = graph.links_from(nobody);
+  auto link = std::ranges::lower_bound(handles, id, {}, &Link::to);
   for (; link != handles.end() && link->to == id && named < most_named; ++link) {
     if (detail::user_lines(link->site).empty()) continue;
     places += (named++ > 0 ? ", " : "") + detail::short_name(detail::user_lines(link->site)[0]);
@@ -32,8 +31,8 @@ std::string handles_of(const OwnershipGraph& graph, VertexId id) {
 // All objects from which `goal` can be reached, nearest first.
 std::vector<VertexId> holders_of(const OwnershipGraph& graph, VertexId goal) {
   std::vector<std::vector<VertexId>> held_by(graph.size());
-  for (const OwnershipGraph::Link& link : graph.links()) {
-    if (link.from != OwnershipGraph::nobody) held_by[link.to].push_back(link.from);
+  for (const Link& link : graph.links()) {
+    if (link.from != nobody) held_by[link.to].push_back(link.from);
   }
   std::vector<bool> seen(graph.size());
   std::vector<VertexId> found = {goal};
@@ -62,18 +61,19 @@ std::string why_alive(const Tensor& tensor) {
   constexpr std::size_t most_listed = 10;
   const detail::TensorImpl& self = detail::impl(tensor, "why_alive");
   const detail::Trace trace = detail::current_trace();
-  const OwnershipGraph graph(trace);
-  const VertexId memory = graph.find(self.storage->owner().serial());
+  const detail::LiveObjects live = detail::collect_objects(trace);
+  const OwnershipGraph& graph = live.evidence.graph;
+  const VertexId memory = live.find(self.storage->owner().serial());
   std::vector<VertexId> roots = holders_of(graph, memory);
-  std::erase_if(roots, [&](VertexId id) { return !graph[id].is_root(); });
+  std::erase_if(roots, [&](VertexId id) { return graph.root_count(id) == 0; });
 
   std::string answer =
       text("The {} behind this {} is kept alive by:\n", format_bytes(graph[memory].tensor_bytes), self.describe());
   for (std::size_t i = 0; i < std::min(roots.size(), most_listed); ++i) {
     std::vector<VertexId> path = graph.path({roots[i]}, memory);
     path.pop_back();
-    answer += text("  {} to {}", handles_of(graph, roots[i]), graph[roots[i]].object.get() == &self ? "this " : "");
-    const std::vector<std::string> lines = detail::describe_path(graph, path);
+    answer += text("  {} to {}", handles_of(graph, roots[i]), live.serials[roots[i]] == self.serial() ? "this " : "");
+    const std::vector<std::string> lines = detail::describe_path(live.evidence, path);
     for (std::size_t n = 0; n < lines.size(); ++n)
       answer += (n > 0 ? std::string(2 * n + 2, ' ') + "└ " : "") + lines[n] + "\n";
   }
@@ -84,15 +84,16 @@ std::string why_alive(const Tensor& tensor) {
 }
 
 std::string ownership_graph() {
-  const OwnershipGraph graph(detail::current_trace());
+  const detail::Evidence evidence = detail::collect_objects(detail::current_trace()).evidence;
+  const OwnershipGraph& graph = evidence.graph;
   std::string dot = "digraph ownership {\n  node [shape=box];\n";
   for (VertexId id = 0; id < graph.size(); ++id) {
-    dot += text("  n{} [label={}];\n", id, quoted_label(detail::describe_vertex(graph, id)));
-    if (graph[id].is_root()) {
+    dot += text("  n{} [label={}];\n", id, quoted_label(detail::describe_vertex(evidence, id)));
+    if (graph.root_count(id) > 0) {
       dot += text("  r{0} [shape=plaintext, label={1}];\n  r{0} -> n{0};\n", id, quoted_label(handles_of(graph, id)));
     }
-    for (const OwnershipGraph::Link& link : graph.links_from(id)) {
-      dot += text("  n{} -> n{} [label={}];\n", id, link.to, quoted_label(link.label));
+    for (const Link& link : graph.links_from(id)) {
+      dot += text("  n{} -> n{} [label={}];\n", id, link.to, quoted_label(link.role));
     }
   }
   return dot + "}\n";

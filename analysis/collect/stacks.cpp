@@ -163,8 +163,8 @@ const std::vector<SourceLine>& user_lines(StackId stack) {
   return lines;
 }
 
-std::string short_name(const SourceLine& line) {
-  return line.file.substr(line.file.rfind('/') + 1) + ":" + std::to_string(line.line);
+void resolve(StackId stack, SourceTable& sources) {
+  if (stack != 0 && !sources.contains(stack)) sources.add(stack, user_lines(stack));
 }
 
 }  // namespace tally::detail

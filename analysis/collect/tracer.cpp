@@ -16,14 +16,14 @@ namespace {
 template <class Key, class Value>
 using Table = std::unordered_map<Key, Value, std::hash<Key>, std::equal_to<>, Tallied<std::pair<const Key, Value>>>;
 
-constexpr std::int64_t most_weighings = 20'000;  // about a second's worth
+constexpr std::int64_t most_heap_readings = 20'000;  // about a second's worth
 
 struct ThreadState {
   const void* loop_frame = nullptr;
   int hook_depth = 0;
   int operation_depth = 0;
-  bool weighing = false;
-  Trace::HeapRise operation = {};
+  bool measuring = false;
+  HeapRise operation = {};
 };
 constinit thread_local ThreadState this_thread;
 
@@ -62,15 +62,15 @@ class Tracer final : public Observer {
     this_thread.loop_frame = nullptr;
     if (--users_ > 0) return;
     active_observer = nullptr;
-    weighing_ = false;
+    measuring_ = false;
     books_ = {};
   }
 
-  bool next_step(bool weigh_heap) {
+  bool next_step(bool measure_heap) {
     const std::uint64_t newest = Registry::last_serial();
     const std::lock_guard guard(lock_);
     if (step_start_.exchange(newest) != newest) ++step_;  // two monitors may mark the same step
-    return weighing_ = weigh_heap && books_.weighings < most_weighings;
+    return measuring_ = measure_heap && books_.heap_readings < most_heap_readings;
   }
 
   Trace snapshot() {
@@ -80,8 +80,8 @@ class Tracer final : public Observer {
       trace.stores.push_back({reinterpret_cast<std::uintptr_t>(handle), record.target, record.hook, record.order,
                               record.local ? 0 : site_of(record), record.made_at, record.moved_from});
     }
-    for (const auto& [stack, habit] : books_.habits) {
-      if (habit.rises >= 3 && habit.falls == 0) trace.swelling.push_back(stack);
+    for (const auto& [stack, pattern] : books_.patterns) {
+      if (pattern.rises >= 3 && pattern.falls == 0) trace.swelling.push_back(stack);
     }
     trace.carries.assign(books_.carries.begin(), books_.carries.end());
     for (const auto& [key, bytes] : books_.heap) {
@@ -125,7 +125,7 @@ class Tracer final : public Observer {
     std::size_t bytes = 0;  // of a tensor's storage
   };
   // What one stack has been seen to do.
-  struct Habit {
+  struct StorePattern {
     // Moving handles of several ages is a container at work (erase, resize, sort), and no store.
     std::int64_t youngest = std::numeric_limits<std::int64_t>::max(), oldest = 0;
     bool shuffles() const { return oldest >= 2 && youngest < oldest; }
@@ -135,29 +135,29 @@ class Tracer final : public Observer {
   using OperationKey = std::tuple<const char*, bool, StackId>;
   struct Books {
     Table<const Handle*, Record> handles;
-    Table<StackId, Habit> habits;
+    Table<StackId, StorePattern> patterns;
     Vector<Trace::Carry> carries;
     Vector<std::pair<const ThreadState*, const Handle*>> set_in_hooks;
     std::map<OperationKey, std::int64_t, std::less<>, Tallied<std::pair<const OperationKey, std::int64_t>>> heap;
-    std::int64_t weighings = 0;
+    std::int64_t heap_readings = 0;
   };
 
   StackId site_of(const Record& record) const {
     for (const StackId stack : {record.stack, record.earlier}) {
-      const auto habit = books_.habits.find(stack);
-      if (stack && (habit == books_.habits.end() || !habit->second.shuffles())) return stack;
+      const auto pattern = books_.patterns.find(stack);
+      if (stack && (pattern == books_.patterns.end() || !pattern->second.shuffles())) return stack;
     }
     return record.first;
   }
   StackId carried_by(const Record& record) const { return record.step < step_ ? site_of(record) : record.carried; }
-  void learn_habit(const Record& record, const Handle& handle, bool moved);
+  void note_pattern(const Record& record, const Handle& handle, bool moved);
 
   std::mutex lock_;
   int users_ = 0;
   std::uint64_t stores_ = 0;
   std::int64_t step_ = 0;
   std::atomic<std::uint64_t> step_start_ = 0;  // the newest serial number when this step began
-  std::atomic<bool> weighing_ = false;
+  std::atomic<bool> measuring_ = false;
   Books books_;
 };
 
@@ -197,20 +197,20 @@ void Tracer::handle_set(const Handle& handle, const Handle* source, bool moved) 
     if (this_thread.hook_depth > 0) books_.set_in_hooks.emplace_back(&this_thread, &handle);
     if (target->kind() == ObjectKind::tensor)
       record.bytes = static_cast<const TensorImpl*>(target)->storage->owner().owned_bytes();
-    learn_habit(record, handle, moved);
+    note_pattern(record, handle, moved);
   }
   books_.handles[&handle] = record;
 }
 
-void Tracer::learn_habit(const Record& record, const Handle& handle, bool moved) {
-  Habit& habit = books_.habits[record.stack];
+void Tracer::note_pattern(const Record& record, const Handle& handle, bool moved) {
+  StorePattern& pattern = books_.patterns[record.stack];
   if (moved && record.first_step) {
-    habit.youngest = std::min(habit.youngest, step_ - *record.first_step);
-    habit.oldest = std::max(habit.oldest, step_ - *record.first_step);
+    pattern.youngest = std::min(pattern.youngest, step_ - *record.first_step);
+    pattern.oldest = std::max(pattern.oldest, step_ - *record.first_step);
   }
   if (const auto replaced = books_.handles.find(&handle); replaced != books_.handles.end()) {
-    habit.rises += record.bytes > replaced->second.bytes;
-    habit.falls += record.bytes < replaced->second.bytes;
+    pattern.rises += record.bytes > replaced->second.bytes;
+    pattern.falls += record.bytes < replaced->second.bytes;
   }
 }
 
@@ -241,22 +241,22 @@ void Tracer::history_used(const Handle& input, const Object& node) noexcept {
   if (users_ > 0 && site && !repeated) carries.push_back({site, node.serial()});
 }
 
-// Only outermost operations are weighed: they are the ones that the user called.
+// Only outermost operations are measured: they are the ones that the user called.
 void Tracer::operation_begins(const char* name, const Object* node) noexcept {
   if (this_thread.operation_depth++ > 0) return;
-  this_thread.weighing = weighing_;
-  if (!this_thread.weighing) return;
+  this_thread.measuring = measuring_;
+  if (!this_thread.measuring) return;
   const StackId site = node ? noted_site(*node) : capture_stack();
   this_thread.operation = {name, node != nullptr, site, foreign_heap_bytes().value_or(0)};
 }
 
 void Tracer::operation_ends() noexcept {
-  if (--this_thread.operation_depth > 0 || !this_thread.weighing) return;
-  const Trace::HeapRise& began = this_thread.operation;
+  if (--this_thread.operation_depth > 0 || !this_thread.measuring) return;
+  const HeapRise& began = this_thread.operation;
   const std::int64_t rise = foreign_heap_bytes().value_or(0) - began.bytes;
   const std::lock_guard guard(lock_);
   if (users_ == 0) return;
-  if (++books_.weighings >= most_weighings) weighing_ = false;
+  if (++books_.heap_readings >= most_heap_readings) measuring_ = false;
   books_.heap[{began.operation, began.backward, began.site}] += rise;
 }
 
@@ -265,9 +265,9 @@ void Tracer::operation_ends() noexcept {
 Tracing::Tracing() { Tracer::instance().start(); }
 Tracing::~Tracing() { Tracer::instance().stop(); }
 
-bool Tracing::next_step(bool weigh_heap) {
+bool Tracing::next_step(bool measure_heap) {
   this_thread.loop_frame = __builtin_frame_address(0);
-  return Tracer::instance().next_step(weigh_heap);
+  return Tracer::instance().next_step(measure_heap);
 }
 
 Trace current_trace() { return Tracer::instance().snapshot(); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tally/analysis/collect/stacks.h"
+#include "tally/analysis/holder/diagnose.h"
 #include "tally/engine/core/object.h"
 
 namespace tally::detail {
@@ -25,13 +26,6 @@ struct Trace {
     StackId site;
     std::uint64_t node;
   };
-  // How far the heap outside the ledger rose under one operation.
-  struct HeapRise {
-    const char* operation;
-    bool backward;
-    StackId site;
-    std::int64_t bytes;
-  };
 
   std::vector<Store> stores;
   std::vector<Carry> carries;
@@ -48,9 +42,9 @@ class Tracing {
   Tracing& operator=(const Tracing&) = delete;
 
   // Marks the start of a step. Handles on this thread's stack below the caller's frame cannot outlive the step, so no
-  // stack is taken for them. `weigh_heap` asks for the heap to be read around each operation, which is slow, and the
+  // stack is taken for them. `measure_heap` asks for the heap to be read around each operation, which is slow, and the
   // result says whether it will be.
-  bool next_step(bool weigh_heap);
+  bool next_step(bool measure_heap);
 };
 
 // Empty if tracing is off.

@@ -1,79 +1,98 @@
-// Who holds whom, at one moment. Every walk uses a work list, since chains reach millions of nodes.
+// Who holds whom at one moment, as plain data. Every walk uses a work list, since chains reach millions of nodes.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "tally/analysis/collect/tracer.h"
-#include "tally/engine/core/registry.h"
+#include "tally/analysis/holder/source.h"
 
 namespace tally::detail {
 
+using VertexId = std::uint32_t;  // rises with age: 0 is the newest object
+using VertexIds = std::vector<VertexId>;
+inline constexpr VertexId nobody = std::numeric_limits<VertexId>::max();
+
+enum class VertexKind : std::uint8_t {
+  tensor,
+  storage,
+  node,  // a recorded operation
+  leaf,  // where a parameter's gradient arrives
+  hook,
+  user,  // any other object
+};
+
+// One live object.
+struct Vertex {
+  VertexKind kind = VertexKind::user;
+  std::uint32_t label = 0;        // an index into the graph's labels, such as "tanh node"
+  std::int64_t born = 0;          // in which step; 0 is before the loop
+  std::int64_t tensor_bytes = 0;  // that a storage owns
+  std::int64_t viewed_bytes = 0;  // that a tensor shows of its storage
+  std::int64_t host_bytes = 0;    // of the object itself
+  int count = 0;                  // references to it, if there are more than the links to it
+  // Where a node or a user's object was made, or an object's reference was released, or a tensor of an earlier step was
+  // given new history in place.
+  HolderKey site = 0;
+};
+
+// One reference.
+struct Link {
+  VertexId from = nobody;  // nobody for a root, such as a variable
+  VertexId to = nobody;
+  const char* role = "member";
+  HolderKey holder = 0;      // where it was stored; 0 for the engine's own links and short-lived locals
+  HolderKey made_at = 0;     // where it was made, however it has been moved since
+  HolderKey moved_from = 0;  // the first container that it was moved out of
+  std::uint64_t order = 0;   // later stores have higher numbers
+};
+
 class OwnershipGraph {
  public:
-  using Id = std::uint32_t;  // rises with age: 0 is the newest object
-  static constexpr Id nobody = std::numeric_limits<Id>::max();
+  OwnershipGraph() = default;
+  // Vertices come newest first. An owner's links keep their order.
+  OwnershipGraph(std::vector<Vertex> vertices, std::vector<Link> links, std::vector<std::string> labels);
 
-  struct Unpin {
-    void operator()(Object* object) const { Registry::unshare(*object); }
-  };
-
-  struct Vertex {
-    std::unique_ptr<Object, Unpin> object;  // held while the graph is, since other threads may let go of it
-    std::uint64_t serial;
-    ObjectKind kind;
-    bool is_history;  // a node, other than a leaf's
-    std::int64_t tensor_bytes, host_bytes;
-    int count;
-    int from_objects = 0;  // how much of the count is edges,
-    int from_roots = 0;    // and how much is traced handles outside any object
-
-    bool is_root() const { return count > from_objects; }
-    int unexplained() const { return count - from_objects - from_roots; }
-  };
-
-  // One Ref.
-  struct Link {
-    Id from, to;  // `from` is nobody for a root
-    const char* label;
-    StackId site = 0;
-    std::uint64_t order = 0;
-    StackId made_at = 0, moved_from = 0;
-  };
-
-  explicit OwnershipGraph(const Trace& trace);
-
-  Id size() const { return static_cast<Id>(vertices_.size()); }
-  const Vertex& operator[](Id id) const { return vertices_[id]; }
-  Id find(std::uint64_t serial) const;  // nobody if it is dead
+  VertexId size() const { return static_cast<VertexId>(vertices_.size()); }
+  const Vertex& operator[](VertexId id) const { return vertices_[id]; }
+  const std::string& label(VertexId id) const { return labels_[vertices_[id].label]; }
   std::span<const Link> links() const { return links_; }
-  // The traced roots, for nobody.
-  std::span<const Link> links_from(Id id) const {
+  // For nobody, the known roots.
+  std::span<const Link> links_from(VertexId id) const {
     if (id == nobody) return links().subspan(first_link_.back());
     return links().subspan(first_link_[id], first_link_[id + 1] - first_link_[id]);
   }
 
+  // References from outside any object, and how many of those no link explains.
+  int root_count(VertexId id) const { return vertices_[id].count - incoming_[id].from_objects; }
+  int unexplained_count(VertexId id) const { return root_count(id) - incoming_[id].from_roots; }
+  VertexIds roots() const;
+  // The storage that owns a tensor's memory, or nobody.
+  VertexId storage_of(VertexId tensor) const;
+
   // All that these reach, themselves included, nearest first.
-  std::vector<Id> reach(const std::vector<Id>& starts) const;
-  std::vector<Id> roots() const;
+  VertexIds reach(const VertexIds& starts) const;
   // What would die if one reference to each of `dropped` went, and every link that `is_cut` picks.
-  std::vector<Id> freed_without(const std::vector<Id>& dropped,
-                                const std::function<bool(const Link&)>& is_cut = {}) const;
+  VertexIds freed_without(const VertexIds& dropped, const std::function<bool(const Link&)>& is_cut = {}) const;
   // A shortest path from any of `starts`, both ends included. Empty if there is none.
-  std::vector<Id> path(const std::vector<Id>& starts, Id goal) const;
+  VertexIds path(const VertexIds& starts, VertexId goal) const;
   // Numbers the strongly connected components that `starts` reach. The rest get nobody.
-  std::vector<Id> components(const std::vector<Id>& starts) const;
+  VertexIds components(const VertexIds& starts) const;
 
  private:
-  std::vector<Id> search(const std::vector<Id>& starts, std::vector<Id>& came_from) const;
+  struct Incoming {
+    int from_objects = 0, from_roots = 0;
+  };
+  VertexIds search(const VertexIds& starts, VertexIds& came_from) const;
 
   std::vector<Vertex> vertices_;
-  std::vector<Link> links_;  // by owner; roots last, by target
-  std::vector<std::size_t> first_link_;
+  std::vector<Link> links_;  // by owner, with the roots last
+  std::vector<std::string> labels_;
+  std::vector<Incoming> incoming_;
+  std::vector<std::size_t> first_link_ = {0};
 };
 
 }  // namespace tally::detail

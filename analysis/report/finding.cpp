@@ -4,7 +4,7 @@
 #include <array>
 #include <ostream>
 
-#include "tally/analysis/collect/stacks.h"
+#include "tally/analysis/holder/source.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"

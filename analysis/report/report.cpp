@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tally/analysis/growth/judge.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
@@ -33,17 +34,16 @@ bool ends_higher(const std::vector<MemorySample>& samples) {
 
 }  // namespace
 
-bool GrowthReport::grows() const {
-  const GrowthRates& rates = per_step_;
-  return rates.tensor_bytes > 0 || rates.graph_nodes > 0 || rates.objects > 0 || rates.foreign_bytes.value_or(0) > 0;
-}
+const detail::Results& detail::results_of(const GrowthReport& report) { return report.results_; }
+
+bool GrowthReport::grows() const { return detail::grows(per_step()); }
 
 std::string GrowthReport::growth_per_step() const {
   std::vector<std::string> parts;
-  if (per_step_.tensor_bytes > 0) parts.push_back(format_bytes(per_step_.tensor_bytes));
-  if (per_step_.graph_nodes > 0) parts.push_back(counted(per_step_.graph_nodes, "graph node"));
-  if (per_step_.objects > per_step_.graph_nodes && parts.empty()) parts.push_back(counted(per_step_.objects, "object"));
-  if (const double heap = per_step_.foreign_bytes.value_or(0); heap > 0)
+  if (results_.per_step.tensor_bytes > 0) parts.push_back(format_bytes(results_.per_step.tensor_bytes));
+  if (results_.per_step.graph_nodes > 0) parts.push_back(counted(results_.per_step.graph_nodes, "graph node"));
+  if (results_.per_step.objects > results_.per_step.graph_nodes && parts.empty()) parts.push_back(counted(results_.per_step.objects, "object"));
+  if (const double heap = results_.per_step.foreign_bytes.value_or(0); heap > 0)
     parts.push_back(format_bytes(heap) + " of heap");
   std::string list = parts.empty() ? "nothing" : parts[0];
   for (std::size_t i = 1; i < parts.size(); ++i) list += (i + 1 == parts.size() ? " and " : ", ") + parts[i];
@@ -57,7 +57,7 @@ std::string detail::verdict_of(const GrowthReport& report) {
 
 std::string GrowthReport::to_json() const {
   Json findings = Json::array();
-  for (const Finding& finding : findings_) {
+  for (const Finding& finding : results_.findings) {
     const SourceLine* place = finding.lines.empty() ? nullptr : finding.lines.data();
     findings.push_back({{"cause", to_string(finding.cause)},
                         {"file", place ? Json(place->file) : Json()},
@@ -73,15 +73,15 @@ std::string GrowthReport::to_json() const {
   }
   const Json json = {{"grows", grows()},
                      {"steps", steps()},
-                     {"conclusive", conclusive_},
+                     {"conclusive", results_.conclusive},
                      {"per_step",
-                      {{"tensor_bytes", json_number(per_step_.tensor_bytes)},
-                       {"graph_nodes", json_number(per_step_.graph_nodes)},
-                       {"objects", json_number(per_step_.objects)},
-                       {"foreign_bytes", per_step_.foreign_bytes ? json_number(*per_step_.foreign_bytes) : Json()},
-                       {"reserved_bytes", json_number(per_step_.reserved_bytes)}}},
-                     {"peak_live_bytes", peak_live_bytes_},
-                     {"peak_reserved_bytes", peak_reserved_bytes_},
+                      {{"tensor_bytes", json_number(results_.per_step.tensor_bytes)},
+                       {"graph_nodes", json_number(results_.per_step.graph_nodes)},
+                       {"objects", json_number(results_.per_step.objects)},
+                       {"foreign_bytes", results_.per_step.foreign_bytes ? json_number(*results_.per_step.foreign_bytes) : Json()},
+                       {"reserved_bytes", json_number(results_.per_step.reserved_bytes)}}},
+                     {"peak_live_bytes", results_.peak_live_bytes},
+                     {"peak_reserved_bytes", results_.peak_reserved_bytes},
                      {"findings", findings}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }

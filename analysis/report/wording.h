@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tally/analysis/collect/growth.h"
+#include "tally/analysis/report/report.h"
 
 namespace tally::detail {
 

@@ -14,7 +14,7 @@
 #endif
 #endif
 
-#include "tally/analysis/collect/growth.h"
+#include "tally/analysis/collect/check.h"
 
 namespace tally::detail {
 

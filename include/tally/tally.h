@@ -1,7 +1,7 @@
 // All of tallygrad's public interface. Nothing in a `detail` namespace is part of it.
 #pragma once
 
-#include "tally/analysis/collect/growth.h"
+#include "tally/analysis/collect/check.h"
 #include "tally/analysis/collect/history.h"
 #include "tally/analysis/collect/ownership.h"
 #include "tally/engine/autograd/autograd.h"

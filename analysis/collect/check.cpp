@@ -1,4 +1,4 @@
-#include "tally/analysis/collect/growth.h"
+#include "tally/analysis/collect/check.h"
 
 #include "tally/analysis/collect/watch.h"
 
@@ -15,13 +15,13 @@ GrowthReport GrowthMonitor::partial_report() const { return watch_->report(true)
 
 GrowthReport GrowthMonitor::report() const {
   GrowthReport result = watch_->report();
-  watch_->require_enough("GrowthMonitor", result.steps());
+  detail::require_enough_steps("GrowthMonitor", result.steps(), watch_->options());
   return result;
 }
 
 GrowthReport check_growth(const std::function<void()>& step, const GrowthOptions& options) {
   detail::Watch watch(options, options.steps);
-  watch.require_enough("check_growth", options.steps);
+  detail::require_enough_steps("check_growth", options.steps, options);
   for (std::int64_t i = 0; i < options.steps; ++i) {
     step();
     watch.step();

@@ -1,0 +1,38 @@
+// What a growth check is asked, and what it measures.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace tally {
+
+namespace detail {
+inline constexpr std::int64_t fewest_steps = 12;  // to judge
+}
+
+struct GrowthOptions {
+  std::int64_t steps = 30;                  // how often check_growth calls the step
+  std::optional<std::int64_t> warmup = {};  // steps left unjudged at the start; a sixth of them by default
+  double foreign_floor = 64;                // heap growth below this many bytes a step passes, as a log of numbers does
+  bool trace = true;                        // once growth is seen, trace references to name their holder
+};
+
+// The whole process after one step, over all devices.
+struct MemorySample {
+  std::int64_t tensor_bytes = 0;
+  std::int64_t reserved_bytes = 0;
+  std::int64_t graph_nodes = 0;
+  std::int64_t objects = 0;                        // all counted objects, the nodes among them
+  std::optional<std::int64_t> foreign_bytes = {};  // the heap outside the ledger; empty where it cannot be read
+};
+
+// How fast each floor rises, or 0 if it does not.
+struct GrowthRates {
+  double tensor_bytes = 0;
+  double graph_nodes = 0;
+  double objects = 0;
+  std::optional<double> foreign_bytes = {};
+  double reserved_bytes = 0;  // alone, this is cache or fragmentation, and no leak
+};
+
+}  // namespace tally

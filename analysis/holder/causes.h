@@ -1,0 +1,45 @@
+// One function for each cause. Each reads the evidence, and returns the leaks of its kind.
+#pragma once
+
+#include <set>
+
+#include "tally/analysis/holder/diagnose.h"
+
+namespace tally::detail {
+
+struct Leak {
+  Cause cause;
+  Fix fix;
+  HolderKey holder;
+  VertexIds held;                     // what the holder refers to
+  VertexIds freed;                    // what the fix would free
+  VertexIds path;                     // from the holder towards the memory
+  VertexId possible_owner = nobody;   // an object among the held that the holder may be part of
+  std::set<HolderKey> accounts_for = {};  // other places that only pass this leak on
+};
+using Leaks = std::vector<Leak>;
+
+// What the leaks found so far account for, so that a holder which is itself being held is not blamed.
+class Explained {
+ public:
+  explicit Explained(const Evidence& evidence);
+  void add(const Leak& leak);
+  bool has_object(VertexId id) const { return id != nobody && objects_[id]; }
+  bool has_place(HolderKey holder) const { return places_.contains(evidence_.sources.place(holder)); }
+
+ private:
+  const Evidence& evidence_;
+  std::vector<bool> objects_;
+  std::set<HolderKey> places_;
+};
+
+// All that no root reaches. A reference that nothing explains is a root, so no cycle is claimed falsely.
+VertexIds unreachable(const OwnershipGraph& graph);
+
+Leaks find_cycles(const Evidence& evidence);
+Leaks find_lost_references(const Evidence& evidence);
+Leaks find_histories(const Evidence& evidence);
+Leaks find_growing_containers(const Evidence& evidence, Explained explained);
+Leaks find_swelling_tensors(const Evidence& evidence, Explained explained);
+
+}  // namespace tally::detail

@@ -1,0 +1,48 @@
+// The analysis on data written by hand. This binary links no tensor, kernel, Eigen or OpenMP.
+#include "tally/analysis/growth/judge.h"
+#include "tally/analysis/holder/diagnose.h"
+#include "tally/analysis/report/report.h"
+#include "tally/catch.h"
+
+using namespace tally;
+using namespace tally::detail;
+
+namespace {
+
+constexpr std::int64_t steps = 20;
+constexpr HolderKey total_key = 1;
+
+// `self.total += loss`: one tensor, and behind it a node for each step.
+Evidence summed_loss() {
+  std::vector<Vertex> vertices = {{.kind = VertexKind::tensor, .label = 0, .born = steps, .host_bytes = 80}};
+  std::vector<Link> links = {{.to = 0, .holder = total_key}};
+  std::vector<Evidence::Carry> carries;
+  for (VertexId id = 1; id <= steps; ++id) {
+    vertices.push_back({.kind = VertexKind::node, .label = 1, .born = steps + 1 - id, .host_bytes = 100});
+    links.push_back({.from = id - 1, .to = id});
+    if (id > 1) carries.push_back({total_key, id});
+  }
+  Evidence evidence = {.graph = {vertices, links, {"Tensor f32[]", "AddBackward0"}}, .carries = carries, .steps = steps};
+  evidence.sources.add(total_key, {{"train.py", 28, "self.total += loss"}}, "Meter.total");
+  return evidence;
+}
+
+}  // namespace
+
+TEST_CASE("a graph written by hand gives a finding and a page") {
+  const std::vector<Diagnosis> found = diagnose_objects(summed_loss());
+  REQUIRE(found.size() == 1);
+  const Finding& finding = found[0].finding;
+  CHECK(finding.cause == Cause::history);
+  CHECK(found[0].fix == Fix::detach_history);
+  CHECK(finding.lines.at(0).line == 28);
+  CHECK(finding.host_bytes == 100 * steps);
+
+  std::vector<Reading> readings;
+  for (std::int64_t step = 1; step <= steps; ++step) readings.push_back({{.graph_nodes = step, .objects = step + 1}, {}});
+  const GrowthReport report({.conclusive = true, .per_step = judge(readings, {}), .findings = {finding}});
+  CHECK(report.growth_per_step() == "1 graph node");
+  const std::string page = report.to_html();
+  CHECK(page.find("GROWS: history") != std::string::npos);
+  CHECK(page.find("train.py:28") != std::string::npos);
+}

@@ -1,0 +1,30 @@
+# Builds release 1's tests, unpacked in OLD, against the installed package. Those that reach into `detail` are left out.
+cmake_minimum_required(VERSION 3.22)
+project(release_1 CXX)
+
+find_package(tallygrad REQUIRED)
+find_package(Catch2 2 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+set(CMAKE_UNITY_BUILD ON)
+add_compile_options(-g1)
+add_compile_definitions(TALLY_TESTS_DIR="${OLD}/tests")
+include_directories(${OLD}/tests)
+link_libraries(tallygrad::tallygrad Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
+add_library(catch_main STATIC ${OLD}/tests/catch2_main.cpp)
+enable_testing()
+
+# growth.cpp's first case is of an internal function. The rest of it is public.
+file(READ ${OLD}/tests/engine/growth.cpp growth)
+string(REGEX REPLACE "#include \"tally/engine/inspect/floor.h\".*false_alarms <= 5\\);\n}" "" growth "${growth}")
+file(WRITE ${OLD}/tests/engine/growth.cpp "${growth}")
+
+foreach(folder holder engine ops data)
+  file(GLOB sources ${OLD}/tests/${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "engine/(allocator|ownership|page).cpp|ops/threads.cpp")
+  add_executable(${folder} ${sources})
+  target_link_libraries(${folder} PRIVATE catch_main)
+  add_test(NAME ${folder} COMMAND ${folder})
+endforeach()
