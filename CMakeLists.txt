@@ -44,6 +44,7 @@ include(cmake/Cuda.cmake)
 
 if(TALLY_SCENARIOS OR TALLY_TESTS)
   add_subdirectory(scenarios)
+  add_subdirectory(cli)
 endif()
 if(TALLY_BENCH)
   add_subdirectory(bench)

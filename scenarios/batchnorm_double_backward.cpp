@@ -2,7 +2,7 @@
 // backward packed its arguments into a tuple, and never gave up its reference to it.
 #include <fmt/format.h>
 
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

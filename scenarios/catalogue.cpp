@@ -2,7 +2,7 @@
 #include <array>
 #include <numeric>
 
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 

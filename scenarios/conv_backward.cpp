@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "models.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

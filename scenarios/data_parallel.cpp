@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "models.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

@@ -1,5 +1,5 @@
 // Out of memory with more than enough unused: one tensor pins a large segment. Nothing leaks.
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "models.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

@@ -1,7 +1,7 @@
 // The small task that the short lessons share, so that each file shows little besides its fault.
 #pragma once
 
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "models.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace scenarios {
 namespace {

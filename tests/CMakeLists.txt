@@ -38,7 +38,7 @@ function(tally_test folder)
 endfunction()
 
 tally_test(kernels)
-tally_test(engine)
+tally_test(engine nlohmann_json::nlohmann_json)
 tally_test(ops tally_cases)
 tally_test(data ZLIB::ZLIB)
 tally_test(snapshot tally_scenarios ZLIB::ZLIB TAGS reader analysis history scenarios)

@@ -14,9 +14,12 @@
 
 namespace tally {
 
+class GrowthReport;
+
 namespace detail {
-class Film;
+class Timeline;
 class Watch;
+const Timeline* timeline_of(const GrowthReport& report);  // null if it has none
 }  // namespace detail
 
 struct GrowthOptions {
@@ -71,12 +74,13 @@ class GrowthReport {
 
  private:
   friend class detail::Watch;
+  friend const detail::Timeline* detail::timeline_of(const GrowthReport& report);
 
   std::vector<MemorySample> samples_;
   GrowthRates per_step_;
   std::vector<Finding> findings_;
   MemoryBreakdown breakdown_;
-  std::shared_ptr<const detail::Film> film_;
+  std::shared_ptr<const detail::Timeline> timeline_;
   std::int64_t peak_live_bytes_ = 0;
   std::int64_t peak_reserved_bytes_ = 0;
   bool conclusive_ = false;

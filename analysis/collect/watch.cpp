@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "tally/analysis/collect/frames.h"
 #include "tally/analysis/collect/heap.h"
 #include "tally/analysis/growth/floor.h"
 #include "tally/analysis/holder/diagnose.h"
@@ -20,13 +21,13 @@ constexpr std::int64_t shortest_round = 64;
 }  // namespace
 
 Watch::Watch(const GrowthOptions& options, std::optional<std::int64_t> last_step)
-    : options_(options), last_step_(last_step), timeline_{{Registry::last_serial()}} {
+    : options_(options), last_step_(last_step), births_{{Registry::last_serial()}} {
   if (options.warmup.value_or(0) < 0) fail("check_growth", "expected a warmup of 0 or more, got {}", *options.warmup);
   if (!(options.foreign_floor >= 0)) {
     fail("check_growth", "expected a foreign_floor of 0 or more, got {}", options.foreign_floor);
   }
   for (const Device device : devices_in_use()) runtime(device).allocator.take_watermark();
-  film_.step(0, 0);
+  timeline_.add(take_frame(0));
 }
 
 void Watch::require_enough(const char* operation, std::int64_t steps) const {
@@ -37,13 +38,13 @@ void Watch::require_enough(const char* operation, std::int64_t steps) const {
 }
 
 void Watch::step() {
-  timeline_.step_ends.push_back(Registry::last_serial());
+  births_.step_ends.push_back(Registry::last_serial());
   sample();
   if (options_.trace) steer_tracing();
 }
 
 MemorySample Watch::without_the_young(MemorySample sample) const {
-  const std::uint64_t last_old = timeline_.step_ends[std::max<std::int64_t>(timeline_.steps() - 2, 0)];
+  const std::uint64_t last_old = births_.step_ends[std::max<std::int64_t>(births_.steps() - 2, 0)];
   Registry::for_each([&](const Object& object) {
     if (object.serial() <= last_old) return false;
     --sample.objects;
@@ -81,8 +82,11 @@ void Watch::sample() {
   const bool due = (steps() + 1) % stride == 0 || (round_ && round_->weighing);
   now.foreign_bytes = due ? heap() : readings_.back().all.foreign_bytes;
   readings_.push_back({now, without_the_young(now)});
-  // Pictures are tallied, but malloc's slack on their many small lists is not. One is only taken when a reading is due.
-  if (film_.step(steps(), highest.requested)) own_heap_ += heap().value_or(0) - now.foreign_bytes.value_or(0);
+  timeline_.note_peak(highest.requested);
+  if (!timeline_.wants(steps())) return;
+  timeline_.add(take_frame(steps()));
+  // Frames are tallied, but malloc's slack on their many small lists is not. One is only taken when a reading is due.
+  own_heap_ += heap().value_or(0) - now.foreign_bytes.value_or(0);
 }
 
 GrowthReport Watch::judge() const {
@@ -164,7 +168,7 @@ std::vector<Finding> Watch::diagnose(const GrowthReport& verdict) const {
   const Trace trace = current_trace();
   std::vector<Finding> found;
   if (rates.tensor_bytes + rates.graph_nodes + rates.objects > 0)
-    found = diagnose_objects(trace, timeline_, round_->from);
+    found = diagnose_objects(trace, births_, round_->from);
   if (const double rate = rates.foreign_bytes.value_or(0); rate > 0) {
     const bool ledger_explained = !found.empty();
     for (Finding& finding :
@@ -185,9 +189,11 @@ std::vector<Finding> Watch::diagnose(const GrowthReport& verdict) const {
 GrowthReport Watch::report(bool cut_short) const {
   GrowthReport result = judge();
   result.breakdown_ = memory_breakdown();
-  const auto film = std::make_shared<Film>(film_);
-  film->finish(steps(), cut_short);
-  result.film_ = film;
+  const auto timeline = std::make_shared<Timeline>(timeline_);
+  // If the loop was cut short, its memory may be gone by now.
+  const bool last_frame = !cut_short && timeline->frames().back().step != steps();
+  timeline->finish(last_frame ? std::optional(take_frame(steps())) : std::nullopt);
+  result.timeline_ = timeline;
   // A round that has only just begun knows less than the one before.
   if (findings_.empty() || (round_ && steps() - round_->from >= 4)) result.findings_ = diagnose(result);
   if (result.findings_.empty() && result.grows()) result.findings_ = findings_;

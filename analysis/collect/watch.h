@@ -6,7 +6,7 @@
 #include "tally/analysis/collect/growth.h"
 #include "tally/analysis/collect/tracer.h"
 #include "tally/analysis/growth/timeline.h"
-#include "tally/analysis/report/film.h"
+#include "tally/analysis/report/timeline.h"
 #include "tally/engine/memory/allocator.h"
 
 namespace tally::detail {
@@ -19,7 +19,6 @@ class Watch {
   void step();
   GrowthReport report(bool cut_short = false) const;
   void require_enough(const char* operation, std::int64_t steps) const;
-  static Film film_of(const GrowthReport& report) { return report.film_ ? *report.film_ : Film(); }
 
  private:
   struct Reading {
@@ -52,13 +51,13 @@ class Watch {
   GrowthOptions options_;
   std::optional<std::int64_t> last_step_;
   Vector<Reading> readings_;
+  Births births_;
   Timeline timeline_;
-  Film film_;
   CachingAllocator::Levels peak_;
   std::optional<Round> round_;
   std::int64_t next_round_ = 0;    // 0 before the first
   std::vector<Finding> findings_;  // the latest, for when the holder or the trace is gone by the time of the report
-  std::int64_t own_heap_ = 0;      // what pictures and diagnosing have left on the heap
+  std::int64_t own_heap_ = 0;      // what frames and diagnosing have left on the heap
 };
 
 }  // namespace tally::detail

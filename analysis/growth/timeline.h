@@ -8,7 +8,7 @@
 namespace tally::detail {
 
 // Tells an object's step of birth from its serial number.
-struct Timeline {
+struct Births {
   Vector<std::uint64_t> step_ends = {};  // the newest serial number before step 1, and after each step
 
   std::int64_t steps() const { return std::ssize(step_ends) - 1; }

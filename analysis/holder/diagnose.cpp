@@ -12,7 +12,7 @@ namespace {
 
 class Diagnosis {
  public:
-  Diagnosis(const Trace& trace, const Timeline& timeline, std::int64_t traced_from)
+  Diagnosis(const Trace& trace, const Births& timeline, std::int64_t traced_from)
       : trace_(trace),
         graph_(trace),
         timeline_(timeline),
@@ -70,7 +70,7 @@ class Diagnosis {
 
   const Trace& trace_;
   const OwnershipGraph graph_;
-  const Timeline& timeline_;
+  const Births& timeline_;
   std::int64_t traced_from_;
   bool strict_ = true;
   std::vector<bool> explained_;
@@ -391,7 +391,7 @@ void Diagnosis::find_swelling_tensors() {
 
 }  // namespace
 
-std::vector<Finding> diagnose_objects(const Trace& trace, const Timeline& timeline, std::int64_t traced_from) {
+std::vector<Finding> diagnose_objects(const Trace& trace, const Births& timeline, std::int64_t traced_from) {
   return Diagnosis(trace, timeline, traced_from).run();
 }
 

@@ -11,7 +11,7 @@
 namespace tally::detail {
 
 // Who holds the objects that have piled up since tracing began, after step `traced_from`.
-std::vector<Finding> diagnose_objects(const Trace& trace, const Timeline& timeline, std::int64_t traced_from);
+std::vector<Finding> diagnose_objects(const Trace& trace, const Births& timeline, std::int64_t traced_from);
 
 // Under which operations the heap grew. It rose by `weighed` while they were weighed, and by `total` in all.
 std::vector<Finding> diagnose_heap(const Trace& trace, std::int64_t weighed, std::int64_t total);

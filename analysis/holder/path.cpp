@@ -7,7 +7,7 @@
 
 namespace tally::detail {
 
-std::string describe_vertex(const OwnershipGraph& graph, OwnershipGraph::Id id, const Timeline& timeline) {
+std::string describe_vertex(const OwnershipGraph& graph, OwnershipGraph::Id id, const Births& timeline) {
   const OwnershipGraph::Vertex& vertex = graph[id];
   std::string words = vertex.object->describe();
   if (vertex.tensor_bytes > 0) words += ", " + format_bytes(vertex.tensor_bytes);
@@ -22,7 +22,7 @@ std::string describe_vertex(const OwnershipGraph& graph, OwnershipGraph::Id id, 
 }
 
 std::vector<std::string> describe_path(const OwnershipGraph& graph, const std::vector<OwnershipGraph::Id>& path,
-                                       const Timeline& timeline) {
+                                       const Births& timeline) {
   constexpr std::size_t most_lines = 6;
   const auto step_of = [&](OwnershipGraph::Id id) { return timeline.step_of(graph[id].serial); };
   const bool ends_in_memory = path.size() > 1 && graph[path.back()].kind == ObjectKind::storage;

@@ -9,10 +9,10 @@
 namespace tally::detail {
 
 // "tanh node, train.cpp:48, saves 212 KiB"
-std::string describe_vertex(const OwnershipGraph& graph, OwnershipGraph::Id id, const Timeline& timeline = {});
+std::string describe_vertex(const OwnershipGraph& graph, OwnershipGraph::Id id, const Births& timeline = {});
 
 // A line for each object on a path. Those that repeat an earlier one are folded into a last line.
 std::vector<std::string> describe_path(const OwnershipGraph& graph, const std::vector<OwnershipGraph::Id>& path,
-                                       const Timeline& timeline = {});
+                                       const Births& timeline = {});
 
 }  // namespace tally::detail

@@ -1,17 +1,17 @@
-// Memory over time, and the allocator's map at one moment.
+// Memory over time, and the allocator's map in one frame.
 
 const live = (frame) => sum(frame.parts);
 
-// The top of an axis that halves into round numbers.
-function roundedUp(value, base) {
-  const unit = base ** Math.floor(Math.log(Math.max(value, 2)) / Math.log(base));
+// The top of an axis that halves into round numbers, as `format` writes them.
+function axisTop(value, format) {
+  const unit = format === bytes ? byteUnit(value).size : 1;
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 2) / unit));
   return [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].map((digit) => digit * power * unit).find((top) => top >= Math.max(value, 2));
 }
 
 // Draws at its real width, so that labels stay readable on a phone. `shapes(points)` gives the contents, where
 // `points(value)` lays a value of each frame out as an SVG point list.
-function chart({ label, frames, last, top, height, format, unit, shapes, pick }) {
+function chart({ label, frames, last, top, height, format, unit, shapes, seek }) {
   const element = svg("svg", { role: "img", "aria-label": label, height });
   const cursor = svg("line", { class: "cursor", y1: 8, y2: height - 22 });
   const left = 66;
@@ -22,7 +22,7 @@ function chart({ label, frames, last, top, height, format, unit, shapes, pick })
   const points = (value) =>
     frames.filter((frame) => value(frame) !== undefined).map((frame) => `${x(frame.at)},${y(value(frame))}`);
 
-  element.showAt = (at) => filled(cursor, { x1: x((shown = at)), x2: x(at) }, []);
+  element.showAt = (at) => populate(cursor, { x1: x((shown = at)), x2: x(at) }, []);
   const draw = () => {
     width = element.clientWidth || width;
     const grid = [0, top / 2, top].map((value) => [
@@ -30,7 +30,7 @@ function chart({ label, frames, last, top, height, format, unit, shapes, pick })
       svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)),
     ]);
     element.replaceChildren();
-    filled(element, {}, [
+    populate(element, {}, [
       grid,
       svg("svg", { y: 6, height: height - 6, viewBox: `0 6 ${width} ${height - 6}`, width }, shapes(points)),
       svg("text", { x: left, y: height - 5 }, "0"),
@@ -40,7 +40,7 @@ function chart({ label, frames, last, top, height, format, unit, shapes, pick })
   };
   draw();
   new ResizeObserver(draw).observe(element);
-  element.addEventListener("click", (event) => pick(((event.offsetX - left) / (width - left - 4)) * last));
+  element.addEventListener("click", (event) => seek(((event.offsetX - left) / (width - left - 4)) * last));
   return element;
 }
 
@@ -60,21 +60,21 @@ function memoryChart(run, axes) {
 }
 
 // What is counted beside the tensors. Only the rise of the heap means anything, so it starts from its lowest.
-const sides = {
-  nodes: { name: "graph nodes", format: count, base: 10, of: () => (frame) => frame.nodes },
-  objects: { name: "counted objects", format: count, base: 10, of: () => (frame) => frame.objects },
+const counters = {
+  nodes: { name: "graph nodes", format: count, series: () => (frame) => frame.nodes },
+  objects: { name: "counted objects", format: count, series: () => (frame) => frame.objects },
   heap: {
-    name: "rise of the heap outside the ledger", format: bytes, base: 1024,
-    of(run) {
+    name: "rise of the heap outside the ledger", format: bytes,
+    series(run) {
       const lowest = Math.min(...run.frames.map((frame) => frame.heap ?? Infinity));
       return (frame) => (frame.heap === undefined ? undefined : frame.heap - lowest);
     },
   },
 };
 
-function sideChart(run, side, axes) {
-  const shapes = (points) => svg("polyline", { class: "line", points: points(side.of(run)).join(" ") });
-  return chart({ ...axes, label: `${run.label} ${side.name}`, frames: run.frames, format: side.format, shapes });
+function counterChart(run, counter, axes) {
+  const shapes = (points) => svg("polyline", { class: "line", points: points(counter.series(run)).join(" ") });
+  return chart({ ...axes, label: `${run.label} ${counter.name}`, frames: run.frames, format: counter.format, shapes });
 }
 
 // A row is [device, segments, [size, live, size, live, ...]], where a live of -1 marks a wholly free segment.
@@ -95,7 +95,7 @@ function mapRow([device, segments, numbers]) {
   ];
 }
 
-function moment(run, at) {
+function frameView(run, at) {
   const frame = run.frames.findLast((each) => each.at <= at) ?? run.frames[0];
   const parts = run.kinds.map((name, kind) => frame.parts[kind] > 0 && `${name} ${bytes(frame.parts[kind])}`);
   const list = parts.filter(Boolean).join(", ");
@@ -104,6 +104,6 @@ function moment(run, at) {
     html("p", { class: "small" },
       html("b", {}, `${run.label && `${run.label}: `}live ${bytes(live(frame))}, reserved ${bytes(frame.reserved)}${ended}`),
       html("span", { class: "faint" }, list && ` · ${list}`)),
-    html("div", { class: "map" }, (run.maps?.[frame.map] ?? []).map(mapRow)),
+    html("div", { class: "map" }, run.maps[frame.map].map(mapRow)),
   ];
 }

@@ -1,23 +1,34 @@
 // Making elements. Strings become text nodes and are never parsed, so names and source text need no escaping.
 
-function filled(element, attributes, children) {
+function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
 }
 
-const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+const html = (tag, attributes = {}, ...children) => populate(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  populate(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const count = (value) => value.toLocaleString("en");
 
+// The unit in which a size is written, and its bytes. MiB are used up to 10 GiB.
+function byteUnit(value) {
+  let [name, size] = ["B", 1];
+  for (const larger of ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]) {
+    if (value < size * (name === "MiB" ? 10 * 1024 : 1024)) break;
+    [name, size] = [larger, size * 1024];
+  }
+  return { name, size };
+}
+
+// The engine's format_bytes, for the sums and axes that only the page computes. tests/page holds the two equal.
+const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, roundingMode: "halfEven" });
 function bytes(value) {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
-  let unit = 0;
-  for (; Math.abs(value) >= 1024 && unit + 1 < units.length; ++unit) value /= 1024;
-  return `${count(Math.abs(value) < 1000 ? Number(value.toPrecision(3)) : Math.round(value))} ${units[unit]}`;
+  if (value < 0) return `-${bytes(-value)}`;
+  const { name, size } = byteUnit(value);
+  return `${value / size < 999.5 ? threeDigits.format(value / size) : count(Math.round(value / size))} ${name}`;
 }
 
 // Lines of code that scroll sideways, by keyboard too. `marks` holds a class for each.

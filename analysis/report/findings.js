@@ -2,33 +2,33 @@
 
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-// Boxes joined by arrows. The guilty one is the first or, in a cycle, the one that leads back.
+// Boxes joined by arrows. The arrow at fault is the first or, in a cycle, the one that leads back.
 function pathDiagram({ cause, place, lines, path }) {
   const box = (text) => html("li", { class: "box" }, text);
   const edge = () => html("li", { class: "edge", "aria-hidden": true });
-  const blame = `${place} ${lines[0] ?? "an unknown line"}`;
+  const store = `${place} ${lines[0] ?? "an unknown line"}`;
   const chain = path.map((text, i) => [i > 0 && edge(), box(text)]);
   if (cause === "cycle") {
-    return html("div", {}, html("ol", { class: "path ring" }, chain), html("p", { class: "bad small" }, `↺ ${blame}`));
+    return html("div", {}, html("ol", { class: "path ring" }, chain), html("p", { class: "bad small" }, `↺ ${store}`));
   }
   const holder = { "lost-reference": "nobody: a raw pointer", foreign: "your program" }[cause] ?? "your variable or container";
   return html("ol", { class: "path" },
     html("li", { class: "box outside" }, holder),
-    html("li", { class: "edge guilty" }, blame),
+    html("li", { class: "edge guilty" }, store),
     path.length > 0 ? chain : box("heap memory that the ledger does not own"));
 }
 
-function excerpt({ first, guilty, lines }, name) {
-  const numbered = lines.map((line, i) => `${first + i === guilty ? "▶" : " "}${String(first + i).padStart(4)}  ${line}`);
-  return listing(numbered, lines.map((_, i) => (first + i === guilty ? "wrong" : "")), `source around ${name}`);
+function excerpt({ first, marked, lines }, name) {
+  const numbered = lines.map((line, i) => `${first + i === marked ? "▶" : " "}${String(first + i).padStart(4)}  ${line}`);
+  return listing(numbered, lines.map((_, i) => (first + i === marked ? "wrong" : "")), `source around ${name}`);
 }
 
 function findingView(finding) {
-  const [line, ...callers] = finding.lines ?? [];
+  const [line, ...callers] = finding.lines;
   return [
     html("h3", {}, html("span", { class: "bad" }, finding.cause), `: ${finding.meaning}`),
     html("div", { class: "finding" },
-      finding.path && pathDiagram(finding),
+      pathDiagram(finding),
       html("div", {},
         line && html("p", { class: "small faint" }, [line, ...callers].join(", called from ")),
         finding.excerpt && excerpt(finding.excerpt, line),

@@ -1,6 +1,6 @@
 // The table of verdicts, and a section for each scenario. page.h describes the data.
 
-const verdict = (run) => html("span", { class: run.tone ?? "" }, run.verdict);
+const verdict = (run) => html("span", { class: run.tone }, run.verdict);
 
 function verdictTable(sections) {
   const labels = [...new Set(sections.flatMap((section) => section.runs.map((run) => run.label)))];
@@ -21,45 +21,49 @@ function timeline(section) {
   const runs = section.runs.filter((run) => run.frames.length > 0);
   if (runs.length === 0) return [];
   const highest = (value) => Math.max(...runs.flatMap((run) => run.frames.map((frame) => value(frame, run) ?? 0)));
-  const stops = [...new Set(runs.flatMap((run) => run.frames.map((frame) => frame.at)))].sort((a, b) => a - b);
-  const unit = runs[0].unit ?? "step";
+  const positions = [...new Set(runs.flatMap((run) => run.frames.map((frame) => frame.at)))].sort((a, b) => a - b);
+  const unit = runs[0].unit;
 
-  const slider = html("input", { type: "range", min: 0, max: stops.length - 1, value: stops.length - 1 });
+  const slider = html("input", { type: "range", min: 0, max: positions.length - 1, value: positions.length - 1 });
   const readout = html("output");
-  const moments = runs.map(() => html("div"));
+  const frameViews = runs.map(() => html("div"));
   const charts = [];
   const show = () => {
-    const at = stops[slider.value];
+    const at = positions[slider.value];
     readout.textContent = `${unit} ${count(at)}`;
-    filled(slider, { "aria-label": `${section.name}: ${unit}`, "aria-valuetext": readout.textContent }, []);
-    runs.forEach((run, i) => moments[i].replaceChildren(...moment(run, at)));
+    populate(slider, { "aria-label": `${section.name}: ${unit}`, "aria-valuetext": readout.textContent }, []);
+    runs.forEach((run, i) => frameViews[i].replaceChildren(...frameView(run, at)));
     for (const each of charts) each.showAt(at);
   };
-  const pick = (at) => {
-    const distances = stops.map((stop) => Math.abs(stop - at));
+  const seek = (at) => {
+    const distances = positions.map((position) => Math.abs(position - at));
     slider.value = distances.indexOf(Math.min(...distances));
     show();
   };
   slider.addEventListener("input", show);
 
   // A small model fills a sliver of its first segment. Then the reserved line would flatten all else, and is left off.
-  const used = highest((frame) => Math.max(live(frame), frame.peak ?? 0));
+  const used = highest((frame) => Math.max(live(frame), frame.peak));
   const reserved = highest((frame) => frame.reserved);
-  const top = roundedUp(reserved <= 6 * used ? Math.max(reserved, used) : used, 1024);
-  const axes = { last: stops.at(-1), unit, pick };
-  const rising = new Set(runs.map((run) => run.side).filter(Boolean));
-  const beside = runs[0].frames.some((frame) => "nodes" in frame) ? [...new Set(["nodes", ...rising])] : [];
+  const top = axisTop(reserved <= 6 * used ? Math.max(reserved, used) : used, bytes);
+  const axes = { last: positions.at(-1), unit, seek };
+  const rising = new Set(runs.map((run) => run.rising).filter(Boolean));
+  const shownCounters = runs[0].frames.some((frame) => "nodes" in frame) ? [...new Set(["nodes", ...rising])] : [];
   // The larger chart is the one in which something rises.
   const tensorsRise = runs.some(({ frames }) => live(frames.at(-1)) > 1.05 * live(frames[frames.length >> 1]));
-  const tall = tensorsRise || rising.size === 0 ? "" : beside.at(-1);
-  const kept = (element) => (charts.push(element), element);
+  const enlarged = tensorsRise || rising.size === 0 ? "" : shownCounters.at(-1);
+  const track = (element) => (charts.push(element), element);
   const panels = runs.map((run) =>
     html("div", {},
       html("h3", {}, run.label && `${run.label}: `, verdict(run)),
-      kept(memoryChart(run, { ...axes, top, height: tall ? 120 : 210 })),
-      beside.map((key) => sides[key]).map((side) => [
-        html("p", { class: "small faint" }, side.name),
-        kept(sideChart(run, side, { ...axes, height: side === sides[tall] ? 180 : 90, top: roundedUp(highest((frame, of) => side.of(of)(frame)), side.base) })),
+      track(memoryChart(run, { ...axes, top, height: enlarged ? 120 : 210 })),
+      shownCounters.map((key) => counters[key]).map((counter) => [
+        html("p", { class: "small faint" }, counter.name),
+        track(counterChart(run, counter, {
+          ...axes,
+          height: counter === counters[enlarged] ? 180 : 90,
+          top: axisTop(highest((frame, each) => counter.series(each)(frame)), counter.format),
+        })),
       ])));
   show();
 
@@ -72,23 +76,23 @@ function timeline(section) {
     html("h3", {}, "The allocator's segments"),
     html("div", { class: "slider" }, readout, slider),
     html("div", { class: "legend" }, swatch("live", "in use"), swatch("split", "free, in a segment that is in use (fragmentation)"), swatch("cached", "wholly free (cache)")),
-    html("div", { class: "columns" }, moments),
+    html("div", { class: "columns" }, frameViews),
   ];
 }
 
 function sectionView(section, i) {
   const own = section.lesson?.name === section.name;
-  const notes = section.runs.filter((run) => run.notes?.length > 0).map((run) =>
+  const notes = section.runs.filter((run) => run.notes.length > 0).map((run) =>
     html("div", {}, html("h3", {}, run.label ? `Notes on ${run.label}` : "Notes"), run.notes.map((note) => html("p", { class: "small" }, note))));
   return html("section", { id: anchor(section, i) },
     html("header", {}, html("h2", {}, section.name), html("a", { href: "#top", class: "small" }, "top")),
     own && html("p", {}, section.lesson.text.split("\n")[0]),
     timeline(section),
-    section.runs.map((run) => (run.findings ?? []).map(findingView)),
+    section.runs.map((run) => run.findings.map(findingView)),
     html("div", { class: "columns" }, notes),
     section.lesson && lessonView(section.lesson, own));
 }
 
 const sections = JSON.parse(document.getElementById("data").textContent);
-filled(document.querySelector("main"), {}, [verdictTable(sections), sections.map(sectionView)]);
+populate(document.querySelector("main"), {}, [verdictTable(sections), sections.map(sectionView)]);
 if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();

@@ -38,22 +38,24 @@ class Sites {
 };
 
 // One block, from the event that allocated it to the one that freed it.
-struct Life {
+struct Lifetime {
   static constexpr std::int64_t before_trace = -1, never = INT64_MAX;
 
   std::uintptr_t address = 0;
   std::int64_t bytes = 0;  // as requested
   std::uint32_t stack = 0;
-  std::int64_t born = before_trace, died = never;
+  std::int64_t allocated_at = before_trace, freed_at = never;
+
+  std::size_t rounded_bytes() const;  // as the allocator rounds the request
 };
-std::vector<Life> lives_of(const DeviceHistory& device);
+std::vector<Lifetime> lifetimes_of(const DeviceHistory& device);
 // False if the events do not lead to the final blocks, as when frees were left out of the recording.
-bool is_complete(const DeviceHistory& device, std::span<const Life> lives);
+bool is_complete(const DeviceHistory& device, std::span<const Lifetime> lifetimes);
 // The out-of-memory event that no allocation follows. An earlier one was caught, as by a search for the batch size.
 std::optional<std::int64_t> fatal_oom(const DeviceHistory& device);
 
 // Some blocks of one line.
-struct Share {
+struct LineTotal {
   std::uint32_t stack = 0;
   std::int64_t bytes = 0, blocks = 0;
   double bytes_per_step = 0;  // of a line that grows
@@ -68,28 +70,28 @@ struct Usage {
   std::int64_t live = 0, reserved = 0, cached = 0;
   std::int64_t fragmented = 0;  // cached in segments that are partly in use, so that empty_cache() cannot return it
   std::int64_t largest_free_block = 0;
-  std::vector<Share> live_lines = {};  // largest first
+  std::vector<LineTotal> live_lines = {};  // largest first
 
   std::vector<Level> levels = {};  // at the start, and after each event
   Level peak = {};
-  std::int64_t peak_event = Life::before_trace;
-  std::vector<Share> peak_lines = {};
+  std::int64_t peak_event = Lifetime::before_trace;
+  std::vector<LineTotal> peak_lines = {};
   std::optional<std::int64_t> oom_event = {};  // the last
 };
-Usage usage_of(const DeviceHistory& device, std::span<const Life> lives, const Sites& sites);
+Usage usage_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites);
 
 struct Growth {
   static constexpr std::int64_t fewest_steps = 5;
 
-  std::vector<std::int64_t> steps =
-      {};                         // the event at which each begins; empty if too few, or if the trace is incomplete
-  std::vector<Share> lines = {};  // fastest first
+  std::vector<std::int64_t> steps = {};  // the event at which each begins; empty if there are too few
+  std::vector<LineTotal> lines = {};     // fastest first
 };
-Growth growth_of(const DeviceHistory& device, std::span<const Life> lives, const Sites& sites);
+// Only for a complete trace: without its frees, every line would seem to grow.
+Growth growth_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites);
 
 struct Replay {
   struct Failure {
-    std::int64_t event = Life::before_trace, allocation = 0;  // the latter counted from 1
+    std::int64_t event = Lifetime::before_trace, allocation = 0;  // the latter counted from 1
     Level level = {};
   };
 
@@ -99,6 +101,6 @@ struct Replay {
   std::optional<Failure> failure = {};  // of the first allocation that the limit refuses, where the replay stops
 };
 // Feeds the trace to our allocator. The device's segments must not be expandable.
-Replay replay(const DeviceHistory& device, std::span<const Life> lives, std::optional<std::int64_t> limit = {});
+Replay replay(const DeviceHistory& device, std::span<const Lifetime> lifetimes, std::optional<std::int64_t> limit = {});
 
 }  // namespace tally::detail::snapshots

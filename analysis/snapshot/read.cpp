@@ -64,7 +64,7 @@ class Reader {
     }
 
     const std::span<const Value> blocks = items(find(dict, "blocks"), "blocks");
-    document_.spend(sizeof segment + (blocks.size() + 1) * (sizeof(BlockInfo) + sizeof(Life)));
+    document_.spend(sizeof segment + (blocks.size() + 1) * (sizeof(BlockInfo) + sizeof(Lifetime)));
     std::size_t used = 0;
     for (const Value entry : blocks) {
       BlockInfo block = {.address = segment.address + used, .size = size(entry, "size")};
@@ -87,7 +87,7 @@ class Reader {
 
   void read_trace(std::span<const Value> trace, DeviceHistory& history) {
     // However little a shared event takes in the file, it takes this much to keep and to judge.
-    document_.spend(trace.size() * (sizeof(Event) + sizeof(Level) + sizeof(Life)));
+    document_.spend(trace.size() * (sizeof(Event) + sizeof(Level) + sizeof(Lifetime)));
     history.events.reserve(trace.size());
     for (const Value dict : trace) {
       const std::string_view name = string(find(dict, "action"), "an event's action");

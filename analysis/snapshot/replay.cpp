@@ -6,7 +6,6 @@
 
 #include "tally/analysis/snapshot/analysis.h"
 #include "tally/engine/memory/allocator.h"
-#include "tally/kernels/scalar.h"
 
 namespace tally::detail::snapshots {
 namespace {
@@ -23,7 +22,7 @@ class RecordedDriver final : public kernels::Driver {
     ends_.erase(reinterpret_cast<std::uintptr_t>(data));
   }
 
-  // False if any of it is taken, as it can be once the replay has strayed.
+  // False if any of it is taken, as it can be once the replay has diverged.
   bool claim(std::uintptr_t address, std::size_t bytes) {
     const auto next = ends_.lower_bound(address + bytes);
     if (address == 0 || bytes == 0 || (next != ends_.begin() && std::prev(next)->second > address)) return false;
@@ -55,36 +54,37 @@ std::vector<SegmentInfo> older_segments(const DeviceHistory& device) {
   return older;
 }
 
-// Adds the blocks that were live in it at the start. `first` holds the first life at each address.
-void add_older_blocks(SegmentInfo& segment, const std::map<std::uintptr_t, const Life*>& first) {
+// Adds the blocks that were live in it at the start. `first` holds the first lifetime at each address.
+void add_older_blocks(SegmentInfo& segment, const std::map<std::uintptr_t, const Lifetime*>& first) {
   const std::uintptr_t end = segment.address + segment.size;
   for (auto entry = first.lower_bound(segment.address); entry != first.end() && entry->first < end;) {
-    const Life& life = *entry++->second;
-    if (life.born != Life::before_trace) continue;
-    const auto requested = static_cast<std::size_t>(life.bytes);
-    std::size_t size = std::min(std::size_t(kernels::round_up(life.bytes, block_unit)), end - life.address);
+    const Lifetime& lifetime = *entry++->second;
+    if (lifetime.allocated_at != Lifetime::before_trace) continue;
+    const auto requested = static_cast<std::size_t>(lifetime.bytes);
+    std::size_t size = std::min(lifetime.rounded_bytes(), end - lifetime.address);
     // The trace has only the request. No large block is 1 MiB or less, so such a gap before the next was part of it.
-    while (entry != first.end() && entry->first < end && entry->first - life.address <= size + small_request &&
-           (entry->first - life.address < size || (!segment.small && entry->second->born > life.died))) {
+    while (entry != first.end() && entry->first < end && entry->first - lifetime.address <= size + small_request &&
+           (entry->first - lifetime.address < size ||
+            (!segment.small && entry->second->allocated_at > lifetime.freed_at))) {
       ++entry;
     }
-    const std::size_t room = (entry == first.end() ? end : std::min(entry->first, end)) - life.address;
+    const std::size_t room = (entry == first.end() ? end : std::min(entry->first, end)) - lifetime.address;
     if (!segment.small && room - size <= small_request) size = room;
-    segment.blocks.push_back({life.address, size, std::min(requested, size)});
+    segment.blocks.push_back({lifetime.address, size, std::min(requested, size)});
   }
 }
 
 }  // namespace
 
-Replay replay(const DeviceHistory& device, std::span<const Life> lives, std::optional<std::int64_t> limit) {
+Replay replay(const DeviceHistory& device, std::span<const Lifetime> lifetimes, std::optional<std::int64_t> limit) {
   RecordedDriver driver;
   CachingAllocator allocator(driver);
   std::unordered_map<std::uintptr_t, Block*> blocks;  // by recorded address
-  std::map<std::uintptr_t, const Life*> first;
+  std::map<std::uintptr_t, const Lifetime*> first;
   std::vector<bool> frees(device.events.size());
-  for (const Life& life : lives) {
-    first.try_emplace(life.address, &life);
-    if (life.died != Life::never) frees[life.died] = true;
+  for (const Lifetime& lifetime : lifetimes) {
+    first.try_emplace(lifetime.address, &lifetime);
+    if (lifetime.freed_at != Lifetime::never) frees[lifetime.freed_at] = true;
   }
   for (SegmentInfo& segment : older_segments(device)) {
     if (!driver.claim(segment.address, segment.size)) continue;
@@ -99,7 +99,7 @@ Replay replay(const DeviceHistory& device, std::span<const Life> lives, std::opt
   const auto fail_at = [&](std::int64_t event, std::int64_t allocation) {
     result.failure = {event, allocation, {allocator.levels().requested, allocator.levels().reserved}};
   };
-  if (limit && allocator.levels().reserved > *limit) fail_at(Life::before_trace, 0);
+  if (limit && allocator.levels().reserved > *limit) fail_at(Lifetime::before_trace, 0);
   for (std::int64_t now = 0; now < std::ssize(device.events) && !result.failure; ++now) {
     const Event& event = device.events[now];
     if (const auto held = frees[now] ? blocks.find(event.address) : blocks.end(); held != blocks.end()) {

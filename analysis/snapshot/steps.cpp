@@ -44,7 +44,7 @@ class StepFinder {
   std::uint32_t long_call() const { return long_call_; }
 
   // The likeliest first. What repeats only a few times may be a line that logs now and then.
-  std::vector<Series> readings() const {
+  std::vector<Series> candidates() const {
     std::vector<Series> found;
     if (Series few = rarest(false); !few.empty()) found.push_back(std::move(few));
     if (found.empty() || std::ssize(found[0]) >= GrowthReport::fewest_steps) return found;
@@ -112,13 +112,13 @@ class StepFinder {
 
 // The bytes that are live as each sampled step begins.
 template <class Select>
-Series live_bytes(const std::vector<const Life*>& lives, const Series& marks, const Select& select) {
-  Series series(marks.size() + 1);
-  const auto after = [&](std::int64_t event) { return std::ranges::upper_bound(marks, event) - marks.begin(); };
-  for (const Life* life : lives) {
-    if (!select(*life)) continue;
-    series[after(life->born)] += life->bytes;
-    series[after(life->died)] -= life->bytes;
+Series live_bytes(const std::vector<const Lifetime*>& lifetimes, const Series& samples, const Select& select) {
+  Series series(samples.size() + 1);
+  const auto after = [&](std::int64_t event) { return std::ranges::upper_bound(samples, event) - samples.begin(); };
+  for (const Lifetime* lifetime : lifetimes) {
+    if (!select(*lifetime)) continue;
+    series[after(lifetime->allocated_at)] += lifetime->bytes;
+    series[after(lifetime->freed_at)] -= lifetime->bytes;
   }
   series.pop_back();
   std::partial_sum(series.begin(), series.end(), series.begin());
@@ -126,72 +126,75 @@ Series live_bytes(const std::vector<const Life*>& lives, const Series& marks, co
 }
 
 // Each of a model's like layers has weights of its own, so it has no more of them than this.
-std::size_t most_blocks_alike(std::span<const Life> lives, std::int64_t event) {
+std::size_t most_blocks_alike(std::span<const Lifetime> lifetimes, std::int64_t event) {
   std::map<std::int64_t, std::size_t> by_size;
   std::size_t most = 0;
-  for (const Life& life : lives) {
-    if (life.born < event && life.died > event) most = std::max(most, ++by_size[life.bytes]);
+  for (const Lifetime& lifetime : lifetimes) {
+    if (lifetime.allocated_at < event && lifetime.freed_at > event) most = std::max(most, ++by_size[lifetime.bytes]);
   }
   return most;
 }
 
-Growth growth_over(Series starts, const DeviceHistory& device, std::span<const Life> lives, const Sites& sites) {
+Growth growth_over(Series starts, const DeviceHistory& device, std::span<const Lifetime> lifetimes,
+                   const Sites& sites) {
   Growth growth = {std::move(starts)};
   const std::int64_t steps = std::ssize(growth.steps), stride = steps / most_samples + 1;
-  Series marks;
-  for (std::int64_t step = (steps + 5) / 6; step < steps; step += stride) marks.push_back(growth.steps[step]);
+  Series samples;
+  for (std::int64_t step = (steps + 5) / 6; step < steps; step += stride) samples.push_back(growth.steps[step]);
 
   // Running out of memory ends the loop, and the exception may free all that it had kept.
   std::int64_t end = growth.steps.back();
   while (end < std::ssize(device.events) && device.events[end].action != Action::oom) ++end;
-  const auto survives = [&](const Life& life) { return life.born < end && life.died >= end; };
-  const auto any = [](const Life& /*life*/) { return true; };
+  const auto survives = [&](const Lifetime& lifetime) {
+    return lifetime.allocated_at < end && lifetime.freed_at >= end;
+  };
+  const auto any = [](const Lifetime& /*lifetime*/) { return true; };
 
-  std::map<std::uint32_t, std::vector<const Life*>> by_line;
-  std::vector<const Life*> older;
-  for (const Life& life : lives) {
-    (life.born == Life::before_trace ? older : by_line[sites.line_of(life.stack)]).push_back(&life);
+  std::map<std::uint32_t, std::vector<const Lifetime*>> by_line;
+  std::vector<const Lifetime*> older;
+  for (const Lifetime& lifetime : lifetimes) {
+    (lifetime.allocated_at == Lifetime::before_trace ? older : by_line[sites.line_of(lifetime.stack)])
+        .push_back(&lifetime);
   }
-  double total = 0;
+  double total_rise = 0;
   for (const auto& [line, own] : by_line) {
-    Share share;
-    for (const Life* life : own) {
-      if (survives(*life)) share = {life->stack, share.bytes + life->bytes, share.blocks + 1};
+    LineTotal total;
+    for (const Lifetime* lifetime : own) {
+      if (survives(*lifetime)) total = {lifetime->stack, total.bytes + lifetime->bytes, total.blocks + 1};
     }
-    if (share.blocks == 0) continue;
-    const Series kept = live_bytes(own, marks, survives), all = live_bytes(own, marks, any);
+    if (total.blocks == 0) continue;
+    const Series kept = live_bytes(own, samples, survives), all = live_bytes(own, samples, any);
     double rise = floor_rise(std::span(kept).first(kept.size() - (young_steps - 1)));
     // One block that is replaced by an ever larger one, as by torch.cat. Over few steps that could be chance.
-    if (rise == 0 && steps >= GrowthReport::fewest_steps && share.bytes >= all.back()) rise = floor_rise(all);
-    total += rise;
-    share.bytes_per_step = rise / static_cast<double>(stride);
-    if (rise > 0) growth.lines.push_back(share);
+    if (rise == 0 && steps >= GrowthReport::fewest_steps && total.bytes >= all.back()) rise = floor_rise(all);
+    total_rise += rise;
+    total.bytes_per_step = rise / static_cast<double>(stride);
+    if (rise > 0) growth.lines.push_back(total);
   }
 
   // A full buffer of fixed length gains new blocks as fast as it drops ones that are older than the trace.
-  Series dropped = live_bytes(older, marks, any);
+  Series dropped = live_bytes(older, samples, any);
   for (std::int64_t& bytes : dropped) bytes = -bytes;
-  if (floor_rise(dropped) >= 0.9 * total) growth.lines.clear();
+  if (floor_rise(dropped) >= 0.9 * total_rise) growth.lines.clear();
   std::stable_sort(growth.lines.begin(), growth.lines.end(),
-                   [](const Share& a, const Share& b) { return a.bytes_per_step > b.bytes_per_step; });
+                   [](const LineTotal& a, const LineTotal& b) { return a.bytes_per_step > b.bytes_per_step; });
   return growth;
 }
 
 }  // namespace
 
-Growth growth_of(const DeviceHistory& device, std::span<const Life> lives, const Sites& sites) {
-  if (!is_complete(device, lives)) return {};
+Growth growth_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites) {
   const StepFinder finder(device.events, sites);
-  std::vector<Series> readings = finder.readings();
-  if (readings.empty() && finder.long_call()) {  // as with `for x in inputs: outputs.append(sequential(x))`
-    readings = StepFinder(device.events, sites, finder.long_call()).readings();
-    std::erase_if(readings,
-                  [&](const Series& steps) { return steps.size() <= 2 * most_blocks_alike(lives, steps[0]); });
+  std::vector<Series> candidates = finder.candidates();
+  if (candidates.empty() && finder.long_call()) {  // as with `for x in inputs: outputs.append(sequential(x))`
+    candidates = StepFinder(device.events, sites, finder.long_call()).candidates();
+    std::erase_if(candidates,
+                  [&](const Series& steps) { return steps.size() <= 2 * most_blocks_alike(lifetimes, steps[0]); });
   }
-  for (const Series& steps : readings) {
-    if (Growth growth = growth_over(steps, device, lives, sites); !growth.lines.empty()) return growth;
+  for (const Series& steps : candidates) {
+    if (Growth growth = growth_over(steps, device, lifetimes, sites); !growth.lines.empty()) return growth;
   }
-  return readings.empty() ? Growth() : Growth{readings[0]};
+  return candidates.empty() ? Growth() : Growth{candidates[0]};
 }
 
 }  // namespace tally::detail::snapshots

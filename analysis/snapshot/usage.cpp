@@ -5,24 +5,26 @@
 #include <unordered_set>
 
 #include "tally/analysis/snapshot/analysis.h"
+#include "tally/engine/memory/allocator.h"
 
 namespace tally::detail::snapshots {
 namespace {
 
 // The blocks that are live just after an event, by line.
-std::vector<Share> shares_at(std::int64_t event, std::span<const Life> lives, const Sites& sites) {
-  std::map<std::uint32_t, Share> by_line;
-  for (const Life& life : lives) {
-    if (life.born > event || life.died <= event) continue;
-    Share& share = by_line.try_emplace(sites.line_of(life.stack), Share{life.stack}).first->second;
-    share.bytes += life.bytes;
-    ++share.blocks;
+std::vector<LineTotal> totals_at(std::int64_t event, std::span<const Lifetime> lifetimes, const Sites& sites) {
+  std::map<std::uint32_t, LineTotal> by_line;
+  for (const Lifetime& lifetime : lifetimes) {
+    if (lifetime.allocated_at > event || lifetime.freed_at <= event) continue;
+    LineTotal& total = by_line.try_emplace(sites.line_of(lifetime.stack), LineTotal{lifetime.stack}).first->second;
+    total.bytes += lifetime.bytes;
+    ++total.blocks;
   }
-  std::vector<Share> shares;
-  shares.reserve(by_line.size());
-  for (const auto& [line, share] : by_line) shares.push_back(share);
-  std::stable_sort(shares.begin(), shares.end(), [](const Share& a, const Share& b) { return a.bytes > b.bytes; });
-  return shares;
+  std::vector<LineTotal> totals;
+  totals.reserve(by_line.size());
+  for (const auto& [line, total] : by_line) totals.push_back(total);
+  std::stable_sort(totals.begin(), totals.end(),
+                   [](const LineTotal& a, const LineTotal& b) { return a.bytes > b.bytes; });
+  return totals;
 }
 
 std::int64_t change_in_reserved(const Event& event) {
@@ -33,9 +35,13 @@ std::int64_t change_in_reserved(const Event& event) {
 
 }  // namespace
 
+std::size_t Lifetime::rounded_bytes() const {
+  return (static_cast<std::size_t>(bytes) + block_unit - 1) / block_unit * block_unit;
+}
+
 // A block is older than the trace if it is freed, or is there at the end, without having been allocated in it.
-std::vector<Life> lives_of(const DeviceHistory& device) {
-  std::vector<Life> lives;
+std::vector<Lifetime> lifetimes_of(const DeviceHistory& device) {
+  std::vector<Lifetime> lifetimes;
   std::unordered_map<std::uintptr_t, std::size_t> latest;  // at each address
   // Either half of a free may have been left out of the recording.
   const bool completions =
@@ -45,29 +51,29 @@ std::vector<Life> lives_of(const DeviceHistory& device) {
     const Event& event = device.events[now];
     if ((event.action != Action::alloc && event.action != free) || event.size == 0) continue;
     const auto bytes = static_cast<std::int64_t>(event.size);
-    const auto [entry, unseen] = latest.try_emplace(event.address, lives.size());
-    if (!unseen) lives[entry->second].died = std::min(lives[entry->second].died, now);
+    const auto [entry, unseen] = latest.try_emplace(event.address, lifetimes.size());
+    if (!unseen) lifetimes[entry->second].freed_at = std::min(lifetimes[entry->second].freed_at, now);
     if (event.action == Action::alloc) {
-      entry->second = lives.size();
-      lives.push_back({event.address, bytes, event.stack, now});
+      entry->second = lifetimes.size();
+      lifetimes.push_back({event.address, bytes, event.stack, now});
     } else if (unseen) {
-      lives.push_back({event.address, bytes, 0, Life::before_trace, now});
+      lifetimes.push_back({event.address, bytes, 0, Lifetime::before_trace, now});
     }
   }
   for (const SegmentInfo& segment : device.segments) {
     for (const BlockInfo& block : segment.blocks) {
       if (block.requested == 0) continue;
       if (const auto entry = latest.find(block.address); entry == latest.end()) {
-        lives.push_back({block.address, static_cast<std::int64_t>(block.requested), block.stack});
-      } else if (Life& life = lives[entry->second]; life.stack == 0) {
-        life.stack = block.stack;
+        lifetimes.push_back({block.address, static_cast<std::int64_t>(block.requested), block.stack});
+      } else if (Lifetime& lifetime = lifetimes[entry->second]; lifetime.stack == 0) {
+        lifetime.stack = block.stack;
       }
     }
   }
-  return lives;
+  return lifetimes;
 }
 
-bool is_complete(const DeviceHistory& device, std::span<const Life> lives) {
+bool is_complete(const DeviceHistory& device, std::span<const Lifetime> lifetimes) {
   std::unordered_set<std::uintptr_t> at_end;
   for (const SegmentInfo& segment : device.segments) {
     for (const BlockInfo& block : segment.blocks) {
@@ -75,11 +81,11 @@ bool is_complete(const DeviceHistory& device, std::span<const Life> lives) {
     }
   }
   const bool has_frees = std::ranges::any_of(device.events, &Event::is_free);
-  const auto lacks_free = [&](const Life& life) {
-    if (life.died != Life::never) return !has_frees;  // known only because its address was given out again
-    return !device.segments.empty() && at_end.erase(life.address) == 0;
+  const auto lacks_free = [&](const Lifetime& lifetime) {
+    if (lifetime.freed_at != Lifetime::never) return !has_frees;  // known only because its address was given out again
+    return !device.segments.empty() && at_end.erase(lifetime.address) == 0;
   };
-  const std::int64_t unfreed = std::ranges::count_if(lives, lacks_free);
+  const std::int64_t unfreed = std::ranges::count_if(lifetimes, lacks_free);
   // Another thread may allocate a few while PyTorch takes the snapshot.
   return unfreed + std::ssize(at_end) < Growth::fewest_steps;
 }
@@ -91,7 +97,7 @@ std::optional<std::int64_t> fatal_oom(const DeviceHistory& device) {
   return {};
 }
 
-Usage usage_of(const DeviceHistory& device, std::span<const Life> lives, const Sites& sites) {
+Usage usage_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites) {
   Usage usage;
   for (const SegmentInfo& segment : device.segments) {
     usage.reserved += static_cast<std::int64_t>(segment.size);
@@ -108,9 +114,9 @@ Usage usage_of(const DeviceHistory& device, std::span<const Life> lives, const S
   const std::int64_t events = std::ssize(device.events);
   std::vector<Level>& levels = usage.levels;
   levels.resize(events + 1);
-  for (const Life& life : lives) {
-    levels[life.born + 1].requested += life.bytes;
-    if (life.died != Life::never) levels[life.died + 1].requested -= life.bytes;
+  for (const Lifetime& lifetime : lifetimes) {
+    levels[lifetime.allocated_at + 1].requested += lifetime.bytes;
+    if (lifetime.freed_at != Lifetime::never) levels[lifetime.freed_at + 1].requested -= lifetime.bytes;
   }
   std::int64_t start = usage.reserved;
   for (std::int64_t now = 0; now < events; ++now) {
@@ -125,8 +131,8 @@ Usage usage_of(const DeviceHistory& device, std::span<const Life> lives, const S
     if (level.requested > usage.peak.requested) usage.peak_event = now;
     usage.peak = {std::max(usage.peak.requested, level.requested), std::max(usage.peak.reserved, level.reserved)};
   }
-  usage.peak_lines = shares_at(usage.peak_event, lives, sites);
-  usage.live_lines = shares_at(events, lives, sites);
+  usage.peak_lines = totals_at(usage.peak_event, lifetimes, sites);
+  usage.live_lines = totals_at(events, lifetimes, sites);
   return usage;
 }
 

@@ -2,7 +2,9 @@
 #include <sstream>
 
 #include "input.h"
-#include "tally/analysis/snapshot/analysis.h"
+#include "tally/analysis/snapshot/verdict_json.h"
+#include "tally/analysis/snapshot/verdict_page.h"
+#include "tally/analysis/snapshot/verdict_text.h"
 
 using namespace tally;
 using namespace tally::detail::snapshots;
@@ -13,18 +15,22 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   if (!fuzz::accepted([&] { snapshot = read_snapshot(path, {.file_bytes = 1 << 16}); })) return 0;
 
   const Sites sites(snapshot);
-  for (const DeviceHistory& device : snapshot.devices) {
-    const std::vector<Life> lives = lives_of(device);
-    const Usage usage = usage_of(device, lives, sites);
+  const VerdictOptions options = {.replay = true, .limit = 1 << 24};
+  const std::vector<Verdict> verdicts = judge(snapshot, sites, options);
+  fuzz::require(!verdict_text(verdicts).empty() && !verdict_json(verdicts, options).empty(),
+                "a verdict can be printed");
+  fuzz::require(verdict_page(verdicts).size() == verdicts.size(), "each device has a section of the page");
+  for (const Verdict& verdict : verdicts) {
+    const Usage& usage = verdict.usage;
     std::int64_t explained = 0;
-    for (const Share& share : usage.peak_lines) explained += share.bytes;
+    for (const LineTotal& total : usage.peak_lines) explained += total.bytes;
     fuzz::require(explained == usage.peak.requested, "the peak's lines add up to it");
     fuzz::require(usage.live + usage.cached <= usage.reserved, "blocks lie within segments");
-    for (const Share& share : growth_of(device, lives, sites).lines) {
-      fuzz::require(share.blocks > 0 && !sites.describe(share.stack).empty(), "a line that grows has survivors");
+    for (const LineTotal& total : verdict.growth.lines) {
+      fuzz::require(total.blocks > 0 && !sites.describe(total.stack).empty(), "a line that grows has survivors");
     }
-    fuzz::require(!replay(device, lives).failure, "without a limit, a replay goes to the end");
-    const Replay limited = replay(device, lives, 1 << 24);
+    fuzz::require(!replay(verdict.device, verdict.lifetimes).failure, "without a limit, a replay goes to the end");
+    const Replay limited = replay(verdict.device, verdict.lifetimes, 1 << 24);
     fuzz::require(limited.failure || limited.peak_reserved <= 1 << 24, "a replay keeps to its limit");
   }
   std::stringbuf pickle(encode(snapshot, Encoding::pickle));

@@ -32,7 +32,7 @@ def check_scenarios(browser, path):
     assert "total += loss;" in page.inner_text("#accumulated-loss .finding .wrong")
     assert "accumulated_loss.cpp" in page.inner_text("#accumulated-loss .guilty")
     assert page.locator("#context-cycle .ring .box").count() == 3
-    assert page.locator("#fragmentation [title='5 GiB: free, but pinned by its neighbours']").count() == 1
+    assert page.locator("#fragmentation [title='5,120 MiB: free, but pinned by its neighbours']").count() == 1
     leaky, fixed = (page.locator("#pinned-view svg[aria-label*='memory by kind']").nth(i) for i in (0, 1))
     assert leaky.locator("text").all_text_contents() == fixed.locator("text").all_text_contents()
 
@@ -65,6 +65,10 @@ def check_user_pages(browser, folder):
 
     page, _ = open_page(browser, folder / "empty.html")
     assert "not judged" in page.inner_text("table")
+
+    for line in (folder / "sizes.txt").read_text().splitlines():
+        size, text = line.split(" ", 1)
+        assert page.evaluate(f"bytes({size})") == text, line
 
 
 def check_snapshot(browser, tally, folder):

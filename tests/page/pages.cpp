@@ -1,6 +1,7 @@
 // Writes the pages of a user's program that browse.py opens: pages FOLDER.
 #include <tally/tally.h>
 
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -32,4 +33,15 @@ int main(int argc, char** argv) {
   check_growth(leak, {.steps = 100'000}).write_html(folder + "/long.html");
 
   GrowthMonitor().partial_report().write_html(folder + "/empty.html");
+
+  // Sizes with format_bytes's text for each, on both sides of every change of unit or digits, and at ties.
+  std::ofstream sizes(folder + "/sizes.txt");
+  for (int shift = 0; shift <= 40; shift += 10) {
+    for (const std::int64_t eighths : {0, 8, 9, 11, 98, 804, 812, 7995, 7996, 8004, 8188, 8192, 81'916, 81'920}) {
+      for (const std::int64_t offset : {-1, 0, 1}) {
+        const std::int64_t bytes = (eighths << shift) / 8 + offset;
+        sizes << bytes << ' ' << format_bytes(bytes) << '\n';
+      }
+    }
+  }
 }

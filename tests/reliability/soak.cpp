@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "reliability/shared.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 namespace tally::test {
 namespace {

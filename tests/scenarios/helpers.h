@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/check.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 
 using scenarios::find_scenario;
 using scenarios::Result;
@@ -36,5 +36,9 @@ inline void check_findings(const Result& result, Cause cause, std::size_t count,
   for (const Finding& finding : result.report.findings()) {
     CHECK(finding.cause == cause);
     CHECK(contains(finding.lines.at(0).text, source));
+  }
+  for (const Finding& finding : result.findings()) {
+    CHECK(!finding.lines.empty());
+    for (const SourceLine& line : finding.lines) CHECK((!line.file.ends_with("/run.cpp") && line.file != __FILE__));
   }
 }

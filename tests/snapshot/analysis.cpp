@@ -215,7 +215,7 @@ TEST_CASE("a trace that lacks its frees is not judged", "[analysis]") {
   }
   for (Block* block : blocks) program.free(block);
   const Judged whole = program.judged();
-  CHECK(is_complete(whole.device, whole.lives));
+  CHECK(is_complete(whole.device, whole.lifetimes));
   std::erase_if(program.events, [](const Event& event) { return event.action != Action::alloc; });
   CHECK(program.judged().growth.steps.empty());
 }
@@ -236,12 +236,12 @@ TEST_CASE("a replay keeps streams apart, and notices an address that the policy 
   for (const std::uint64_t stream : {7, 8, 7}) program.free(program.allocate(100, {}, stream));
   Judged judged = program.judged();
   CHECK(judged.usage.reserved == 4 * mebibyte);
-  CHECK(replay(judged.device, judged.lives).matched == 3);
+  CHECK(replay(judged.device, judged.lifetimes).matched == 3);
 
   for (Event& event : std::span(judged.device.events).last(3)) event.address += 512;
-  const Replay strayed = replay(judged.device, lives_of(judged.device));
-  CHECK(strayed.matched == 2);
-  CHECK(strayed.first_miss == std::ssize(judged.device.events) - 3);
+  const Replay diverged = replay(judged.device, lifetimes_of(judged.device));
+  CHECK(diverged.matched == 2);
+  CHECK(diverged.first_miss == std::ssize(judged.device.events) - 3);
 }
 
 TEST_CASE("a warm replay infers the remainder that an older block was not split from", "[analysis]") {
@@ -255,7 +255,7 @@ TEST_CASE("a warm replay infers the remainder that an older block was not split 
   program.free(first);
   program.allocate(4 * mebibyte, 1);
   const Judged judged = program.judged();
-  CHECK(replay(judged.device, judged.lives).matched == 2);
+  CHECK(replay(judged.device, judged.lifetimes).matched == 2);
 }
 
 TEST_CASE("a limit releases the cache first, and then names the allocation that fails", "[analysis]") {
@@ -267,7 +267,7 @@ TEST_CASE("a limit releases the cache first, and then names the allocation that 
   program.allocate(60 * mebibyte, 3);
   Judged judged = program.judged();
   const auto failure = [&](std::size_t limit) {
-    const Replay done = replay(judged.device, judged.lives, limit * mebibyte);
+    const Replay done = replay(judged.device, judged.lifetimes, limit * mebibyte);
     return done.failure ? done.failure->allocation : -1;
   };
   CHECK(judged.usage.peak.reserved == 120 * mebibyte);

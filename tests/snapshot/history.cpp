@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "data/files.h"
-#include "runner/scenario.h"
+#include "scenario.h"
 #include "snapshot/traces.h"
 
 namespace {
@@ -54,7 +54,7 @@ TEST_CASE("a recording gives the allocator's own figures, and replays exactly", 
   CHECK(judged.usage.peak.reserved == stats.reserved_bytes.peak);
   CHECK(judged.usage.live == stats.requested_bytes.current);
   CHECK(judged.usage.fragmented == stats.inactive_split_bytes);
-  CHECK(replay(judged.device, judged.lives).matched == 2000);
+  CHECK(replay(judged.device, judged.lifetimes).matched == 2000);
 }
 
 TEST_CASE("the oldest entries go first, and live blocks keep their lines", "[history]") {
@@ -64,7 +64,7 @@ TEST_CASE("the oldest entries go first, and live blocks keep their lines", "[his
   const Judged judged = recording.judged();
   CHECK(judged.device.events.size() == 15);  // a free is two events
   CHECK(contains(judged.sites.describe(judged.usage.live_lines.at(0).stack), "const Tensor old"));
-  CHECK(replay(judged.device, judged.lives).matched == 5);
+  CHECK(replay(judged.device, judged.lifetimes).matched == 5);
   CHECK_ERROR(record_memory_history({.max_entries = 0}), "max_entries of 1 or more");
   CHECK_ERROR(dump_snapshot(recording.folder.path()), "got a folder");
 }
@@ -110,7 +110,7 @@ TEST_CASE("read back, each scenario whose tensors leak grows at the line that al
       const Sites sites(snapshot);
       std::string growing;
       for (const DeviceHistory& device : snapshot.devices) {
-        const Growth growth = growth_of(device, lives_of(device), sites);
+        const Growth growth = judge(device, sites).growth;
         if (!growth.lines.empty()) growing += sites.describe(growth.lines[0].stack);
       }
       const bool leaks = leaky && allocating.contains(scenario->name);

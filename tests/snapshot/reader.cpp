@@ -160,7 +160,7 @@ TEST_CASE("a damaged file is read or refused, and what is read can be judged and
       Snapshot snapshot;
       if (error_of([&] { snapshot = parsed(bytes); }) != "no error" || snapshot.devices.empty()) continue;
       const Judged judged(snapshot);
-      CHECK(replay(judged.device, judged.lives).allocations <= 2);
+      CHECK(replay(judged.device, judged.lifetimes).allocations <= 2);
       ++read;
     }
   }

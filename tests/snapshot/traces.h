@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "engine/check.h"
-#include "tally/analysis/snapshot/analysis.h"
+#include "tally/analysis/snapshot/verdict.h"
 #include "tally/engine/memory/allocator.h"
 #include "tally/engine/memory/drivers.h"
 
@@ -24,21 +24,21 @@ struct Judged {
       : snapshot(std::move(read)),
         device(snapshot.devices.at(snapshot.devices.size() - 1)),
         sites(snapshot),
-        lives(lives_of(device)),
-        usage(usage_of(device, lives, sites)),
-        growth(growth_of(device, lives, sites)) {}
+        lifetimes(lifetimes_of(device)),
+        usage(usage_of(device, lifetimes, sites)),
+        growth(judge(device, sites).growth) {}
 
   std::vector<std::uint64_t> growing_lines() const {
     std::vector<std::uint64_t> lines;
     lines.reserve(growth.lines.size());
-    for (const Share& share : growth.lines) lines.push_back(sites.lines(share.stack)[0].line);
+    for (const LineTotal& total : growth.lines) lines.push_back(sites.lines(total.stack)[0].line);
     return lines;
   }
 
   Snapshot snapshot;
   DeviceHistory device;
   Sites sites;
-  std::vector<Life> lives;
+  std::vector<Lifetime> lifetimes;
   Usage usage;
   Growth growth;
 };

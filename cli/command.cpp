@@ -1,5 +1,5 @@
 // The command lines of `tally` and of each tally-SCENARIO.
-#include "runner/command.h"
+#include "command.h"
 
 #include <fmt/format.h>
 
@@ -12,12 +12,13 @@
 
 #include <CLI/CLI.hpp>
 
-#include "runner/row.h"
-#include "runner/snapshot.h"
+#include "memory_limit.h"
+#include "row.h"
+#include "snapshot.h"
 #include "tally/analysis/report/lessons.h"
 #include "tally/engine/core/file.h"
 
-namespace scenarios {
+namespace cli {
 namespace {
 
 enum ExitCode : int { all_as_expected = 0, unexpected = 1, bad_input = 2 };
@@ -87,10 +88,8 @@ void add_flags(CLI::App& app, Request& request) {
   option("--steps", "N", "Steps to run, 12 or more (30)", [&](const std::string& text) {
     settings.steps = whole_number<std::int64_t>(text, GrowthReport::fewest_steps, 1'000'000'000);
   });
-  option("--memory-limit", "SIZE", "Each device's capacity, such as 12GiB", [&](const std::string& text) {
-    settings.memory_limit = parse_bytes(text);
-    if (settings.memory_limit < 1024) throw Error("expected a size with a unit, such as 12GiB, got " + text);
-  });
+  option("--memory-limit", "SIZE", "Each device's capacity, such as 12GiB",
+         [&](const std::string& text) { settings.memory_limit = parse_memory_limit(text, "12GiB"); });
   option("--data", "PATH", data_readers() + " (generated data)", [&](const std::string& text) {
     if (text.empty()) throw Error("expected a path, got an empty one");
     settings.data = text;
@@ -114,6 +113,13 @@ void add_flags(CLI::App& app, Request& request) {
   app.add_flag("--json", request.json, "Print an array of reports, and nothing else");
 }
 
+// Where a run after the first saves its snapshot: a.pickle becomes a-SCENARIO-VARIANT.pickle.
+std::string snapshot_beside(const std::filesystem::path& first, const Job& job) {
+  if (!std::filesystem::is_regular_file(first)) return first;  // none, or a pipe or a device
+  return first.parent_path() / fmt::format("{}-{}-{}{}", first.stem().string(), job.scenario->name, job.variant(),
+                                           first.extension().string());
+}
+
 int run_scenarios(const Request& request) {
   std::vector<const Scenario*> chosen;
   for (const std::string& name : request.names) {
@@ -133,7 +139,7 @@ int run_scenarios(const Request& request) {
     for (const bool leaky : request.variants) {
       Job job = {scenario, request.settings, request.threads};
       job.settings.leaky = leaky;
-      if (!rows.empty()) job.settings.snapshot = snapshot_beside(job.settings.snapshot, scenario->name, leaky);
+      if (!rows.empty()) job.settings.snapshot = snapshot_beside(job.settings.snapshot, job);
       rows.push_back(alone ? run_here(job) : run_in_own_process(job));
     }
   }
@@ -195,4 +201,4 @@ int command_main(int argc, char** argv, const char* only) {
   }
 }
 
-}  // namespace scenarios
+}  // namespace cli

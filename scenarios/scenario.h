@@ -37,6 +37,9 @@ struct Result {
   std::optional<std::int64_t> out_of_memory_step;  // counted from 1
   bool as_expected = false;
   std::vector<std::string> notes;
+
+  // The report's findings, without the lines that called the scenario, which are no part of its lesson.
+  std::vector<Finding> findings() const;
 };
 
 class Run;

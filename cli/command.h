@@ -1,8 +1,8 @@
 #pragma once
 
-namespace scenarios {
+namespace cli {
 
 // `only` names the scenario of a tally-SCENARIO binary, and is null for `tally`.
 int command_main(int argc, char** argv, const char* only);
 
-}  // namespace scenarios
+}  // namespace cli

@@ -4,15 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "runner/scenario.h"
+#include "scenario.h"
+#include "tally/analysis/report/page.h"
 
-namespace scenarios {
+namespace cli {
+
+using namespace scenarios;
 
 struct Row {
   std::string scenario, variant, growth, curve, verdict;
   std::vector<std::string> notes, findings;
-  std::string json;  // this row's part of --json
-  std::string page;  // and of --report, as JSON
+  std::string json;      // this row's part of --json
+  detail::PageRun page;  // and of --report
   bool as_expected = false;
 };
 
@@ -20,6 +23,8 @@ struct Job {
   const Scenario* scenario;
   Settings settings;
   int threads;  // 0 for the default
+
+  const char* variant() const { return settings.leaky ? "leaky" : "fixed"; }
 };
 
 Row run_here(const Job& job);
@@ -33,4 +38,4 @@ void write_report(const std::vector<Row>& rows, const std::string& path);
 // A series as eight heights of block, from its lowest value to its highest.
 std::string sparkline(const std::vector<double>& series);
 
-}  // namespace scenarios
+}  // namespace cli

@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "runner/scenario.h"
+#include <algorithm>
+
+#include "scenario.h"
 
 namespace scenarios {
 
@@ -69,6 +71,16 @@ void Run::ran_out(const OutOfMemory& error) {
   if (result_.out_of_memory_step) return;
   result_.out_of_memory_step = std::max<std::int64_t>(step_, 1);
   note(fmt::format("step {}: {}{}", *result_.out_of_memory_step, error.what(), driver_figure()));
+}
+
+std::vector<Finding> Result::findings() const {
+  // Run::of, in this file, calls every script, so a stack leaves the scenario where it enters this file.
+  const auto is_here = [](const SourceLine& line) { return line.file.ends_with(__FILE__); };
+  std::vector<Finding> trimmed = report.findings();
+  for (Finding& finding : trimmed) {
+    finding.lines.erase(std::ranges::find_if(finding.lines, is_here), finding.lines.end());
+  }
+  return trimmed;
 }
 
 Result Run::of(const Scenario& scenario, Settings settings, const Progress& progress) {

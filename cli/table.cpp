@@ -1,4 +1,4 @@
-// What the commands print.
+// The rows as a table, as JSON and as a page.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,9 +6,10 @@
 #include <cmath>
 #include <sstream>
 
-#include "runner/row.h"
+#include "row.h"
+#include "tally/engine/core/file.h"
 
-namespace scenarios {
+namespace cli {
 namespace {
 
 constexpr std::size_t page_width = 116;
@@ -81,4 +82,15 @@ void print_json(const std::vector<Row>& rows) {
   fmt::print("]\n");
 }
 
-}  // namespace scenarios
+void write_report(const std::vector<Row>& rows, const std::string& path) {
+  std::vector<detail::PageSection> sections;
+  for (const Row& row : rows) {
+    if (sections.empty() || sections.back().name != row.scenario) {
+      sections.push_back({.name = row.scenario, .lesson = row.scenario});
+    }
+    sections.back().runs.push_back(row.page);
+  }
+  detail::write_file(path, detail::page_html(sections), "--report");
+}
+
+}  // namespace cli

@@ -1,0 +1,98 @@
+#include "tally/analysis/report/report_page.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "tally/analysis/collect/stacks.h"
+#include "tally/analysis/report/lessons.h"
+#include "tally/analysis/report/timeline.h"
+#include "tally/analysis/report/wording.h"
+#include "tally/engine/core/file.h"
+
+namespace tally {
+namespace detail {
+namespace {
+
+// Empty if the file cannot be read.
+std::optional<PageExcerpt> excerpt_around(const SourceLine& place) {
+  constexpr int before = 6, after = 3;
+  constexpr std::size_t widest = 400;
+  PageExcerpt excerpt = {.first = std::max(place.line - before, 1), .marked = place.line};
+  std::ifstream file(place.file);
+  std::string line;
+  for (int number = 1; number <= place.line + after && std::getline(file, line); ++number) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (number >= excerpt.first) excerpt.lines.push_back(line.substr(0, widest));
+  }
+  if (excerpt.first + std::ssize(excerpt.lines) <= place.line) return {};
+  return excerpt;
+}
+
+PageFinding page_finding(const Finding& finding) {
+  PageFinding shown = {.cause = to_string(finding.cause),
+                       .meaning = meaning_of(finding),
+                       .place = place_word(finding.cause),
+                       .path = finding.path,
+                       .fix = finding.fix,
+                       .frees = what_it_frees(finding)};
+  for (const SourceLine& line : finding.lines) shown.lines.push_back(short_name(line));
+  if (!finding.lines.empty()) shown.excerpt = excerpt_around(finding.lines[0]);
+  return shown;
+}
+
+PageFrame page_frame(const Timeline::Frame& frame, std::span<const MemorySample> samples) {
+  const MemoryBreakdown& parts = frame.parts;
+  PageFrame shown = {.at = frame.step,
+                     .parts = {parts.parameters, parts.gradients, parts.optimizer_state, parts.saved_for_backward,
+                               parts.other_tensors + parts.workspace},
+                     .reserved = parts.reserved(),
+                     .peak = frame.peak,
+                     .map = frame.map};
+  if (frame.step == 0) return shown;  // the first sample comes after step 1
+  const MemorySample& sample = samples[frame.step - 1];
+  shown.nodes = sample.graph_nodes;
+  shown.objects = sample.objects;
+  shown.heap = sample.foreign_bytes;
+  return shown;
+}
+
+PageRun::Counter rising_counter(const GrowthRates& rates) {
+  if (rates.graph_nodes > 0) return PageRun::Counter::nodes;
+  if (rates.objects > 0) return PageRun::Counter::objects;
+  return rates.foreign_bytes > 0 ? PageRun::Counter::heap : PageRun::Counter::none;
+}
+
+}  // namespace
+
+const Timeline* timeline_of(const GrowthReport& report) { return report.timeline_.get(); }
+
+PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) {
+  PageRun run = {.verdict = verdict_of(report),
+                 .tone = report.grows()        ? PageRun::Tone::bad
+                         : report.conclusive() ? PageRun::Tone::good
+                                               : PageRun::Tone::neutral,
+                 .growth = report.grows() ? report.growth_per_step() : "",
+                 .kinds = {"parameters", "gradients", "optimizer state", "saved for backward", "other tensors"},
+                 .rising = rising_counter(report.per_step())};
+  if (const Timeline* timeline = timeline_of(report)) {
+    for (const Timeline::Frame& frame : timeline->frames()) run.frames.push_back(page_frame(frame, report.samples()));
+  }
+  for (const Finding& finding : findings) run.findings.push_back(page_finding(finding));
+  return run;
+}
+
+}  // namespace detail
+
+std::string GrowthReport::to_html() const {
+  const std::vector<Finding>& found = findings();
+  // No lesson is about a program's own heap.
+  const bool taught = !found.empty() && (found[0].cause != Cause::foreign || !found[0].operation.empty());
+  const detail::PageSection section = {.name = "your loop",
+                                       .runs = {detail::page_run(*this, found)},
+                                       .lesson = taught ? detail::lesson_for(found[0].cause) : ""};
+  return detail::page_html({&section, 1});
+}
+
+void GrowthReport::write_html(const std::string& path) const { detail::write_file(path, to_html(), "write_html"); }
+
+}  // namespace tally

@@ -1,0 +1,109 @@
+#include "tally/analysis/snapshot/verdict_json.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+namespace tally::detail::snapshots {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json frame_json(const Frame& frame) { return {{"file", frame.file}, {"line", frame.line}, {"name", frame.name}}; }
+
+Json site_json(std::uint32_t stack, const Sites& sites) {
+  const std::span<const Frame> lines = sites.lines(stack);
+  Json out = lines.empty() ? Json{{"file", nullptr}, {"line", nullptr}, {"name", nullptr}} : frame_json(lines[0]);
+  out["callers"] = Json::array();
+  for (std::size_t i = 1; i < lines.size(); ++i) out["callers"].push_back(frame_json(lines[i]));
+  return out;
+}
+
+Json lines_json(std::span<const LineTotal> totals, const Sites& sites) {
+  constexpr std::size_t most_lines = 50;
+  Json out = Json::array();
+  for (const LineTotal& total : totals.first(std::min(totals.size(), most_lines))) {
+    out.push_back(site_json(total.stack, sites));
+    out.back().update({{"bytes", total.bytes}, {"blocks", total.blocks}});
+    if (total.bytes_per_step > 0) out.back()["bytes_per_step"] = total.bytes_per_step;
+  }
+  return out;
+}
+
+Json failure_json(const Replay::Failure& failure, const Verdict& verdict) {
+  const Event event = failure.event == Lifetime::before_trace ? Event() : verdict.device.events[failure.event];
+  Json out = site_json(event.stack, verdict.sites);
+  out.update({{"allocation", failure.allocation}, {"event", failure.event + 1}, {"bytes", event.size}});
+  return out;
+}
+
+Json replay_json(const Verdict& verdict) {
+  const Replay done = verdict.replay.value_or(Replay());
+  Json out = {{"allocations", done.allocations}, {"matched", done.matched}};
+  if (verdict.replay_declined) out["declined"] = verdict.replay_declined;
+  const std::optional<Replay>& limited = verdict.limited_replay;
+  if (verdict.limit) out["fits"] = limited ? Json(!limited->failure) : Json();
+  if (limited && limited->failure) out["failure"] = failure_json(*limited->failure, verdict);
+  return out;
+}
+
+Json device_json(const Verdict& verdict) {
+  const DeviceHistory& device = verdict.device;
+  const Usage& usage = verdict.usage;
+  Json out = {{"device", device.name},
+              {"events", device.events.size()},
+              {"events_passed_over", verdict.unknown_events},
+              {"peak_requested_bytes", usage.peak.requested},
+              {"peak_reserved_bytes", usage.peak.reserved},
+              {"live_bytes", usage.live},
+              {"reserved_bytes", usage.reserved},
+              {"cached_bytes", usage.cached},
+              {"fragmented_bytes", usage.fragmented},
+              {"largest_free_block", usage.largest_free_block},
+              {"expandable", device.expandable},
+              {"unmodelled", device.unmodelled.empty() ? Json() : Json(device.unmodelled)},
+              {"complete", verdict.complete},
+              {"out_of_memory_event", usage.oom_event ? Json(*usage.oom_event + 1) : Json()},
+              {"recovered", usage.oom_event ? Json(!verdict.ran_out) : Json()},
+              {"steps", verdict.judged() ? Json(verdict.growth.steps.size()) : Json()},
+              {"grows", verdict.judged() ? Json(verdict.grows()) : Json()},
+              {"growing_lines", lines_json(verdict.growth.lines, verdict.sites)},
+              {"peak_lines", lines_json(usage.peak_lines, verdict.sites)},
+              {"live_lines", lines_json(usage.live_lines, verdict.sites)},
+              {"lessons", Json::array()}};
+  for (const LessonHint& lesson : verdict.lessons) out["lessons"].push_back(lesson.name);
+  if (verdict.replay || verdict.replay_declined) out["replay"] = replay_json(verdict);
+  return out;
+}
+
+void add_counts(Json& sum, const Json& part, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) sum[key] = sum[key].get<std::int64_t>() + part[key].get<std::int64_t>();
+}
+
+void add_replay_to_sum(Json& sum, const Json& part) {
+  add_counts(sum, part, {"allocations", "matched"});
+  for (const char* key : {"declined", "failure"}) {
+    if (part.contains(key) && !sum.contains(key)) sum[key] = part[key];
+  }
+  // One device that does not fit decides it; otherwise one that cannot be told does.
+  if (part.contains("fits") && sum["fits"] != false && part["fits"] != true) sum["fits"] = part["fits"];
+}
+
+}  // namespace
+
+std::string verdict_json(std::span<const Verdict> verdicts, const VerdictOptions& options) {
+  Json out = {{"events", 0}, {"peak_requested_bytes", 0}, {"peak_reserved_bytes", 0}, {"grows", nullptr}};
+  if (options.replay) out["replay"] = {{"allocations", 0}, {"matched", 0}};
+  if (options.limit) out["replay"]["fits"] = verdicts.empty() ? Json() : Json(true);
+  Json devices = Json::array();
+  for (const Verdict& verdict : verdicts) {
+    const Json& device = devices.emplace_back(device_json(verdict));
+    add_counts(out, device, {"events", "peak_requested_bytes", "peak_reserved_bytes"});
+    if (out["grows"] != true && verdict.judged()) out["grows"] = verdict.grows();
+    if (options.replay) add_replay_to_sum(out["replay"], device["replay"]);
+  }
+  out["devices"] = std::move(devices);
+  return out.dump();
+}
+
+}  // namespace tally::detail::snapshots

@@ -1,4 +1,0 @@
-// The entry of every command. The build sets TALLY_SCENARIO to a scenario's name, or to nullptr for `tally`.
-#include "runner/command.h"
-
-int main(int argc, char** argv) { return scenarios::command_main(argc, argv, TALLY_SCENARIO); }
