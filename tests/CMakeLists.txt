@@ -47,7 +47,7 @@ add_test(NAME analysis COMMAND test-analysis)
 add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers.sh)
 
 tally_test(kernels)
-tally_test(engine)
+tally_test(engine nlohmann_json::nlohmann_json)
 tally_test(ops tally_cases)
 tally_test(data ZLIB::ZLIB)
 tally_test(snapshot tally_scenarios ZLIB::ZLIB TAGS reader analysis history scenarios)
