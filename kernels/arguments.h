@@ -6,44 +6,12 @@
 #include <cstdint>
 
 #include "tally/kernels/dtype.h"
+#include "tally/kernels/formula_table.h"
 
 namespace tally::kernels {
 
 using Index = std::int64_t;
 inline constexpr int max_rank = 8;
-
-// Element-wise formulas of the inputs a, b, c. Those before `exp` also take i64, which wraps on overflow.
-enum class Formula : std::uint8_t {
-  identity,
-  neg,
-  abs,
-  sign,
-  relu,
-  add,
-  sub,
-  mul,
-  maximum,  // NaN wins, as it does in minimum and relu
-  minimum,
-  equal,  // comparisons give 1 or 0 in the type of their inputs
-  not_equal,
-  less,
-  less_equal,
-  where,  // a != 0 ? b : c
-  exp,
-  log,
-  sqrt,
-  sin,
-  cos,
-  tanh,
-  sigmoid,
-  div,
-  pow,
-  leaky_relu,       // a > 0 ? a : a * b
-  relu_grad,        // b <= 0 ? 0 : a
-  leaky_relu_grad,  // b > 0 ? a : a * c
-  tanh_grad,        // a * (1 - b * b)
-  sigmoid_grad,     // a * b * (1 - b)
-};
 
 // Strided memory (strides are never negative; 0 broadcasts) or, with null `data`, one number for every element.
 struct Source {

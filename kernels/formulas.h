@@ -1,75 +1,69 @@
-// The element-wise formulas and type conversions, for host and device.
+// The rows of formula_table.h as functions, and type conversions, for host and device.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 #include "tally/kernels/scalar.h"
 
 namespace tally::kernels {
 
-inline constexpr int formula_count = static_cast<int>(Formula::sigmoid_grad) + 1;
-
-TALLY_HOST_DEVICE constexpr bool takes_integers(Formula f) { return f < Formula::exp; }
-
-TALLY_HOST_DEVICE constexpr int arity(Formula f) {
-  if (f == Formula::where || f == Formula::leaky_relu_grad) return 3;
-  return f <= Formula::relu || (f >= Formula::exp && f <= Formula::sigmoid) ? 1 : 2;
+// Signed overflow is undefined, so integers add and multiply in the unsigned type, which wraps.
+template <class T>
+TALLY_HOST_DEVICE std::conditional_t<std::is_integral_v<T>, std::uint64_t, T> wrapping(T value) {
+  return value;
 }
 
-// The type to add and multiply in. Signed overflow is undefined, so integers borrow the unsigned type, which wraps.
-template <class T>
-using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+// Each expression is given only as many operands as its row declares, so too low an arity does not compile.
+template <Formula F, class T>
+struct Expression;
+#define TALLY_OPERANDS_1 T a
+#define TALLY_OPERANDS_2 T a, T b
+#define TALLY_OPERANDS_3 T a, T b, T c
+#define TALLY_ROW(name, arity, types, kind, ...)                                  \
+  template <class T>                                                              \
+  struct Expression<Formula::name, T> {                                           \
+    static TALLY_HOST_DEVICE T of(TALLY_OPERANDS_##arity) { return __VA_ARGS__; } \
+  };
+TALLY_FORMULAS(TALLY_ROW)
+#undef TALLY_ROW
+
+// Operands beyond the formula's arity are ignored.
+template <Formula F, class T, class... Rest>
+TALLY_HOST_DEVICE T evaluate(T a, Rest... rest) {
+  static_assert(1 + sizeof...(Rest) >= arity(F), "too few operands");
+  [[maybe_unused]] const T x[] = {a, T(rest)...};
+  if constexpr (arity(F) == 1) return Expression<F, T>::of(a);
+  if constexpr (arity(F) == 2) return Expression<F, T>::of(a, x[1]);
+  if constexpr (arity(F) == 3) return Expression<F, T>::of(a, x[1], x[2]);
+}
 
 template <Formula F, class T>
-TALLY_HOST_DEVICE T evaluate(T a, [[maybe_unused]] T b = 0, [[maybe_unused]] T c = 0) {
-  using W = Wrapping<T>;
-  if constexpr (F == Formula::identity) return a;
-  if constexpr (F == Formula::neg) return T(-W(a));
-  if constexpr (F == Formula::abs) return a <= 0 ? T(W(0) - W(a)) : a;  // 0 - a clears the sign of either zero
-  if constexpr (F == Formula::sign) return a > 0 ? T(1) : a < 0 ? T(-1) : T(0);
-  if constexpr (F == Formula::relu) return a < 0 ? T(0) : a;
-  if constexpr (F == Formula::add) return T(W(a) + W(b));
-  if constexpr (F == Formula::sub) return T(W(a) - W(b));
-  if constexpr (F == Formula::mul) return T(W(a) * W(b));
-  if constexpr (F == Formula::maximum) return ((a > b) | (a != a)) ? a : b;
-  if constexpr (F == Formula::minimum) return ((a < b) | (a != a)) ? a : b;
-  if constexpr (F == Formula::equal) return a == b ? T(1) : T(0);
-  if constexpr (F == Formula::not_equal) return a != b ? T(1) : T(0);
-  if constexpr (F == Formula::less) return a < b ? T(1) : T(0);
-  if constexpr (F == Formula::less_equal) return a <= b ? T(1) : T(0);
-  if constexpr (F == Formula::where) return a != 0 ? b : c;
-  if constexpr (F == Formula::exp) return std::exp(a);
-  if constexpr (F == Formula::log) return std::log(a);
-  if constexpr (F == Formula::sqrt) return std::sqrt(a);
-  if constexpr (F == Formula::sin) return std::sin(a);
-  if constexpr (F == Formula::cos) return std::cos(a);
-  if constexpr (F == Formula::tanh) return std::tanh(a);
-  if constexpr (F == Formula::sigmoid) return 1 / (1 + std::exp(-a));
-  if constexpr (F == Formula::div) return a / b;
-  if constexpr (F == Formula::pow) return std::pow(a, b);
-  if constexpr (F == Formula::leaky_relu) return a > 0 ? a : a * b;
-  if constexpr (F == Formula::relu_grad) return b <= 0 ? T(0) : a;
-  if constexpr (F == Formula::leaky_relu_grad) return b > 0 ? a : a * c;
-  if constexpr (F == Formula::tanh_grad) return a * (1 - b * b);
-  if constexpr (F == Formula::sigmoid_grad) return a * b * (1 - b);
-}
+inline constexpr bool takes_type = !std::is_integral_v<T> || takes_integers(F);
 
-namespace detail {
-template <class Body, int... I>
-bool try_formulas(Formula formula, Body& body, std::integer_sequence<int, I...>) {
-  return ((formula == Formula(I) && (body.template operator()<Formula(I)>(), true)) || ...);
+// The same for a formula that is chosen at run time, and that takes T.
+template <class T>
+TALLY_HOST_DEVICE T evaluate_any(Formula formula, T a, T b, T c) {
+#define TALLY_ROW(name, ...)                                                  \
+  if constexpr (takes_type<Formula::name, T>) {                               \
+    if (formula == Formula::name) return evaluate<Formula::name, T>(a, b, c); \
+  }
+  TALLY_FORMULAS(TALLY_ROW)
+#undef TALLY_ROW
+  return a;
 }
-}  // namespace detail
 
 // Calls `body.template operator()<F>()` with the formula as a constant. Only those that take T are instantiated.
 template <class T, class Body>
 void dispatch_formula(Formula formula, Body&& body) {
-  constexpr int count = std::is_integral_v<T> ? static_cast<int>(Formula::exp) : formula_count;
-  const bool found = detail::try_formulas(formula, body, std::make_integer_sequence<int, count>{});
-  if (!found) throw Failure("expected f32 or f64, got i64");
+#define TALLY_ROW(name, ...)                                                        \
+  if constexpr (takes_type<Formula::name, T>) {                                     \
+    if (formula == Formula::name) return body.template operator()<Formula::name>(); \
+  }
+  TALLY_FORMULAS(TALLY_ROW)
+#undef TALLY_ROW
+  throw Failure("expected f32 or f64, got i64");
 }
 
 template <class To, class From>

@@ -16,18 +16,21 @@ namespace tally::kernels {
 // Calls `body` with a zero of the element type: dispatch(dtype, [&]<class T>(T) { ... }).
 template <class Body>
 void dispatch(DType dtype, Body&& body) {
-  switch (dtype) {
-    case DType::f32: return body(float{});
-    case DType::f64: return body(double{});
-    case DType::i64: return body(Index{});
-  }
+#define TALLY_ROW(name, type) \
+  case DType::name: return body(static_cast<type>(0));
+  switch (dtype) { TALLY_DTYPES(TALLY_ROW) }
+#undef TALLY_ROW
 }
 
 template <class Body>
 void dispatch_real(DType dtype, Body&& body) {
-  if (dtype == DType::f32) return body(float{});
-  if (dtype == DType::f64) return body(double{});
-  throw Failure(std::string("expected f32 or f64, got ") + to_string(dtype));
+  dispatch(dtype, [&]<class T>(T zero) {
+    if constexpr (std::is_floating_point_v<T>) {
+      body(zero);
+    } else {
+      throw Failure(std::string("expected f32 or f64, got ") + to_string(dtype));
+    }
+  });
 }
 
 // For a >= 0 and b > 0.

@@ -55,7 +55,7 @@ Tensor joined(const char* name, const Tensors& parts, std::int64_t dim, bool sta
       fail(name, "expected shapes that agree{}, got {} and {}",
            stacked ? "" : fmt::format(" outside dimension {}", along), first, part.sizes());
     }
-    if (part.dtype() != DType::i64 && dtype != DType::f64) dtype = part.dtype();
+    dtype = detail::promote_types(dtype, part.dtype());
     starts.push_back(sizes[along] += stacked ? 1 : part.size(along));
     detail::check_shape(name, sizes);
   }

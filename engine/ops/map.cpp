@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
-
-#include "tally/kernels/formulas.h"
+#include <utility>
 
 namespace tally::detail {
 namespace {
@@ -146,16 +144,21 @@ const Tensor& map_in_place(const Rule& rule, const Tensor& target) {
 
 DType promoted_type(const char* operation, const Operand& a, const Operand& b) {
   if (is_number(a) && is_number(b)) fail(operation, "expected at least one tensor, got two numbers");
-  // Any real beats an integer. Then a tensor with dimensions beats a scalar, which beats a number. Then f64 wins.
-  const auto claim = [&](const Operand& operand) {
+  // Any real beats an integer. Then a tensor with dimensions beats a scalar, which beats a number. Then the wider wins.
+  const auto type_and_priority = [&](const Operand& operand) {
     if (const auto& number = Access::number(operand); number.dtype) {
-      return std::tuple(is_floating_point(*number.dtype), 0,
-                        is_floating_point(*number.dtype) ? DType::f32 : DType::i64);
+      return std::pair(is_floating_point(*number.dtype) ? DType::f32 : DType::i64, 0);
     }
     const TensorImpl& tensor = impl(Access::tensor(operand), operation);
-    return std::tuple(is_floating_point(tensor.dtype), tensor.layout.sizes.empty() ? 1 : 2, tensor.dtype);
+    return std::pair(tensor.dtype, tensor.layout.sizes.empty() ? 1 : 2);
   };
-  return std::get<DType>(std::max(claim(a), claim(b)));
+  const auto [type_a, priority_a] = type_and_priority(a);
+  const auto [type_b, priority_b] = type_and_priority(b);
+  if (type_a == type_b) return type_a;
+  if (is_floating_point(type_a) != is_floating_point(type_b) || priority_a == priority_b) {
+    return promote_types(type_a, type_b);
+  }
+  return priority_a > priority_b ? type_a : type_b;
 }
 
 void cast(const char* operation, Operand& operand, DType dtype) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "tally/engine/tensor/impl.h"
+#include "tally/kernels/scalar.h"
 
 namespace tally {
 
@@ -30,10 +31,10 @@ void Tensor::read(const char* operation, DType dtype, void* out, std::int64_t co
   const Tensor source = ready ? *this : detail::copy_of(operation, *this, dtype, self.device());
   if (self.device().type() == DeviceType::meta) {
     // No values: a loop that logs its loss or feeds back a token runs unchanged on NaN and 0.
-    const double filler = is_floating_point(self.dtype) ? std::numeric_limits<double>::quiet_NaN() : 0;
-    if (dtype == DType::f32) std::fill_n(static_cast<float*>(out), count, static_cast<float>(filler));
-    if (dtype == DType::f64) std::fill_n(static_cast<double*>(out), count, filler);
-    if (dtype == DType::i64) std::fill_n(static_cast<std::int64_t*>(out), count, 0);
+    kernels::dispatch(dtype, [&]<class T>(T zero) {
+      const T nan = std::numeric_limits<T>::quiet_NaN();  // 0 for an integer type
+      std::fill_n(static_cast<T*>(out), count, is_floating_point(self.dtype) ? nan : zero);
+    });
   }
   detail::with_backend(operation, detail::runtime(self.device()), [&](kernels::Backend& backend) {
     backend.download(out, detail::address(source), count * element_size(dtype));

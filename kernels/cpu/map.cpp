@@ -34,7 +34,7 @@ using DenseRow = void (*)(T* out, const T* a, const T* b, const T* c, Index coun
 
 template <Formula F, class T>
 void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
-  if constexpr (is_transcendental(F)) {
+  if constexpr (has_simd_path(F)) {
     Simd<T>::apply(F, out, a, count);
   } else {
 #pragma omp simd
@@ -92,7 +92,7 @@ void map_elements(const Map& m) {
     return row(out, in[0], in[1], in[2], 1);
   }
   const Loop<4> loop = coalesce(m.rank, m.sizes, strides);
-  const Index cost = is_transcendental(m.formula) || m.formula == Formula::pow ? 4 : 1;
+  const Index cost = is_transcendental(m.formula) ? 4 : 1;
   parallel_for(loop.count, loop.count * cost,
                [&](Index begin, Index end) { map_range(loop, begin, end, row, inputs, out, in); });
 }

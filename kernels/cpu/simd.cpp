@@ -238,7 +238,7 @@ void Simd<T>::transpose(T* out, Index out_stride, const T* in, Index in_stride, 
 template <class T>
 void Simd<T>::apply(Formula formula, T* out, const T* in, Index count) {
   dispatch_formula<T>(formula, [&]<Formula F>() {
-    if constexpr (is_transcendental(F)) apply_formula<F>(out, in, count);
+    if constexpr (has_simd_path(F)) apply_formula<F>(out, in, count);
   });
 }
 

@@ -56,18 +56,10 @@ struct MapSingles {
   Formula formula;
   Index first;
 
-  template <int F = 0>
-  TALLY_HOST_DEVICE T apply(T a, T b, T c) const {
-    if constexpr (F + 1 < (std::is_integral_v<T> ? int(Formula::exp) : formula_count)) {
-      if (formula != Formula(F)) return apply<F + 1>(a, b, c);
-    }
-    return evaluate<Formula(F), T>(a, b, c);
-  }
-
   TALLY_HOST_DEVICE void operator()(Index item) const {
     Index at[4];
     x.loop.locate(first + item, at);
-    x.out[at[0]] = apply(x.element(0, at[1]), x.element(1, at[2]), x.element(2, at[3]));
+    x.out[at[0]] = evaluate_any(formula, x.element(0, at[1]), x.element(1, at[2]), x.element(2, at[3]));
   }
 };
 

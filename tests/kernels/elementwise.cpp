@@ -34,14 +34,17 @@ void check_formulas(Backend& backend) {
     a.insert(a.end(), {value, -value});
   }
   const auto b = dice.whole<T>(std::ssize(a));
-  for (int f = 0; f < formula_count; ++f) {
+#define ROW(name, ...) Formula::name,
+  const Formula formulas[] = {TALLY_FORMULAS(ROW)};
+#undef ROW
+  for (const Formula f : formulas) {
     CAPTURE(f);
     std::vector<T> expected(a.size());
-    dispatch_formula<T>(Formula(f), [&]<Formula F>() {
+    dispatch_formula<T>(f, [&]<Formula F>() {
       for (std::size_t i = 0; i < a.size(); ++i) expected[i] = evaluate<F, T>(a[i], b[i], 3);
     });
-    const bool periodic = Formula(f) == Formula::sin || Formula(f) == Formula::cos;
-    CHECK(worst_error(map_dense(backend, Formula(f), a, b), expected, periodic ? 0.1 : 0) <= 4);
+    const bool periodic = f == Formula::sin || f == Formula::cos;
+    CHECK(worst_error(map_dense(backend, f, a, b), expected, periodic ? 0.1 : 0) <= 4);
   }
 }
 

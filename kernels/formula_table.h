@@ -1,0 +1,70 @@
+// The element-wise formulas. Their enum, their traits and every back end's kernels are generated from this one table,
+// whose rows may come in any order.
+#pragma once
+
+#include <cstdint>
+
+// name        of the Formula
+// arity       1, 2 or 3: the expression sees a, or a and b, or a, b and c, all of type T
+// types       `any`, or `real` if it takes no i64; the engine then converts integers to f32
+// kind        `algebraic` or `transcendental`, which costs more and so is shared between threads sooner
+// expression  wrapping(x) makes i64 arithmetic wrap on overflow. NaN wins in maximum, minimum and relu.
+// clang-format off
+#define TALLY_FORMULAS(ROW) \
+  ROW(identity,        1, any,  algebraic,      a) \
+  ROW(neg,             1, any,  algebraic,      T(-wrapping(a))) \
+  ROW(abs,             1, any,  algebraic,      a <= 0 ? T(0 - wrapping(a)) : a /* 0 - a also clears -0 */) \
+  ROW(sign,            1, any,  algebraic,      a > 0 ? T(1) : a < 0 ? T(-1) : T(0)) \
+  ROW(relu,            1, any,  algebraic,      a < 0 ? T(0) : a) \
+  ROW(add,             2, any,  algebraic,      T(wrapping(a) + wrapping(b))) \
+  ROW(sub,             2, any,  algebraic,      T(wrapping(a) - wrapping(b))) \
+  ROW(mul,             2, any,  algebraic,      T(wrapping(a) * wrapping(b))) \
+  ROW(maximum,         2, any,  algebraic,      ((a > b) | (a != a)) ? a : b) \
+  ROW(minimum,         2, any,  algebraic,      ((a < b) | (a != a)) ? a : b) \
+  ROW(equal,           2, any,  algebraic,      a == b ? T(1) : T(0)) \
+  ROW(not_equal,       2, any,  algebraic,      a != b ? T(1) : T(0)) \
+  ROW(less,            2, any,  algebraic,      a < b ? T(1) : T(0)) \
+  ROW(less_equal,      2, any,  algebraic,      a <= b ? T(1) : T(0)) \
+  ROW(where,           3, any,  algebraic,      a != 0 ? b : c) \
+  ROW(exp,             1, real, transcendental, std::exp(a)) \
+  ROW(log,             1, real, transcendental, std::log(a)) \
+  ROW(sqrt,            1, real, algebraic,      std::sqrt(a)) \
+  ROW(sin,             1, real, transcendental, std::sin(a)) \
+  ROW(cos,             1, real, transcendental, std::cos(a)) \
+  ROW(tanh,            1, real, transcendental, std::tanh(a)) \
+  ROW(sigmoid,         1, real, transcendental, 1 / (1 + std::exp(-a))) \
+  ROW(div,             2, real, algebraic,      a / b) \
+  ROW(pow,             2, real, transcendental, std::pow(a, b)) \
+  ROW(leaky_relu,      2, real, algebraic,      a > 0 ? a : a * b) \
+  ROW(relu_grad,       2, real, algebraic,      b <= 0 ? T(0) : a) \
+  ROW(leaky_relu_grad, 3, real, algebraic,      b > 0 ? a : a * c) \
+  ROW(tanh_grad,       2, real, algebraic,      a * (1 - b * b)) \
+  ROW(sigmoid_grad,    2, real, algebraic,      a * b * (1 - b))
+// clang-format on
+
+namespace tally::kernels {
+
+#define TALLY_ROW(name, ...) name,
+enum class Formula : std::uint8_t { TALLY_FORMULAS(TALLY_ROW) };
+#undef TALLY_ROW
+
+struct FormulaTraits {
+  int arity;
+  enum Types : std::uint8_t { any, real } types;
+  enum Kind : std::uint8_t { algebraic, transcendental } kind;
+};
+
+// A switch, since device code cannot index a host array.
+constexpr FormulaTraits traits_of(Formula formula) {
+#define TALLY_ROW(name, arity, types, kind, ...) \
+  case Formula::name: return {arity, FormulaTraits::types, FormulaTraits::kind};
+  switch (formula) { TALLY_FORMULAS(TALLY_ROW) }  // NOLINT(bugprone-branch-clone)
+#undef TALLY_ROW
+  return {};
+}
+
+constexpr int arity(Formula f) { return traits_of(f).arity; }
+constexpr bool takes_integers(Formula f) { return traits_of(f).types == FormulaTraits::any; }
+constexpr bool is_transcendental(Formula f) { return traits_of(f).kind == FormulaTraits::transcendental; }
+
+}  // namespace tally::kernels
