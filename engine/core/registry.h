@@ -9,6 +9,10 @@
 
 #include "tally/engine/core/object.h"
 
+namespace tally {
+struct Ledger;
+}
+
 namespace tally::detail {
 
 class Registry {
@@ -20,6 +24,7 @@ class Registry {
   static bool try_share(Object& object) noexcept;
   static void unshare(Object& object) noexcept;
 
+  static Ledger totals();  // all but the library objects
   static std::uint64_t last_serial() noexcept;
   static std::size_t size_of(const Object& object) noexcept { return object.size_; }
   // A number that the observer may keep on each object.

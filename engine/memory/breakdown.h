@@ -30,7 +30,7 @@ struct MemoryBreakdown {
   std::int64_t reserved() const { return live() + rounding + cache + fragmentation; }
 };
 
-// Of one device, or summed over all.
+// Of one device, or summed over all. Only tensors know their roles, so tensor/ defines it.
 MemoryBreakdown memory_breakdown(std::optional<Device> device = {});
 
 // "live 62.5 MiB = parameters 28.1 MiB + ...; reserved 85.3 MiB = live + cache 22.8 MiB"

@@ -1,6 +1,7 @@
 // Loading the CUDA module, on first use: linking cuBLAS would cost every process 149 ms and 212 MB.
 #pragma once
 
+#include "tally/engine/core/ledger.h"
 #include "tally/engine/memory/device.h"
 #include "tally/kernels/cuda/module.h"
 
@@ -10,6 +11,5 @@ namespace tally::detail {
 kernels::cuda::OpenDevice open_gpu(Device device);
 
 kernels::cuda::Settings& cuda_settings();
-kernels::LibraryCounts& library_counts();  // the ledger's
 
 }  // namespace tally::detail

@@ -5,7 +5,6 @@
 #include <ostream>
 
 #include "tally/engine/core/fail.h"
-#include "tally/kernels/cpu/cpu.h"
 
 namespace tally {
 namespace {
@@ -39,13 +38,5 @@ std::string to_string(Device device) {
 }
 
 std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
-
-int get_num_threads() { return kernels::cpu::thread_count(); }
-
-void set_num_threads(int count) {
-  constexpr int most = 1024;
-  if (count < 1 || count > most) detail::fail("set_num_threads", "expected 1 to {} threads, got {}", most, count);
-  kernels::cpu::set_thread_count(count);
-}
 
 }  // namespace tally

@@ -7,7 +7,7 @@
 
 namespace tally::detail {
 
-// Segments straight from the kernel, which keeps tensor data out of the heap that the second witness reads.
+// Segments straight from the kernel, which keeps tensor data out of the heap, whose growth is measured apart.
 class MappedDriver final : public kernels::Driver {
  public:
   void* allocate(std::size_t bytes) override;

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "tally/engine/core/bytes.h"
+#include "tally/engine/memory/breakdown.h"
 #include "tally/engine/memory/cuda_loader.h"
 #include "tally/engine/memory/drivers.h"
 #include "tally/kernels/cpu/cpu.h"
@@ -37,6 +39,24 @@ Runtime* start_runtime(Device device) {
 
 std::atomic<Runtime*>& slot_of(Device device) {
   return runtimes[static_cast<std::size_t>(device.type()) * Device::max_count + device.index()];
+}
+
+std::string out_of_memory_message(const char* operation, Device device, std::size_t bytes) {
+  const MemoryBreakdown parts = memory_breakdown(device);
+  const std::optional<std::int64_t> limit = memory_limit(device);
+  const std::int64_t cached = parts.cache + parts.fragmentation, unreserved = limit ? *limit - parts.reserved() : 0;
+  const std::int64_t largest = memory_stats(device).largest_free_block;
+  const char* verdict =
+      limit && std::cmp_less(*limit, bytes)       ? "This is not fragmentation: the request alone is over the limit"
+      : std::cmp_less(cached + unreserved, bytes) ? "This is not fragmentation: too much is live"
+      : std::cmp_less(unreserved, bytes)
+          ? "This is fragmentation: enough is unused, but it lies in segments that live tensors pin"
+          : "This is not fragmentation: the allocator's next segment, 2 or 20 MiB at least, does not fit";
+  return text("[{}] out of memory on {}: asked for {}{}; {}. {} is cached{}, and the largest free block is {}{}. {}",
+              operation, device, format_bytes(bytes), limit ? ", with a limit of " + format_bytes(*limit) : "", parts,
+              format_bytes(cached),
+              unreserved > 0 ? text(", {} is unused in all", format_bytes(cached + unreserved)) : "",
+              format_bytes(largest), std::cmp_less(largest, bytes) ? "" : ", in the pool for other sizes", verdict);
 }
 
 }  // namespace
@@ -93,6 +113,14 @@ using detail::runtime;
 
 void synchronize(Device device) {
   detail::with_backend("synchronize", runtime(device), [](kernels::Backend& backend) { backend.synchronize(); });
+}
+
+int get_num_threads() { return kernels::cpu::thread_count(); }
+
+void set_num_threads(int count) {
+  constexpr int most = 1024;
+  if (count < 1 || count > most) detail::fail("set_num_threads", "expected 1 to {} threads, got {}", most, count);
+  kernels::cpu::set_thread_count(count);
 }
 
 MemoryStats memory_stats(Device device) { return runtime(device).allocator.stats(); }

@@ -23,7 +23,6 @@ Runtime& runtime(Device device);
 
 // Gives a device that has not been used yet a driver and a back end, which must never be destroyed. For tests.
 void install_runtime(Device device, kernels::Driver& driver, kernels::Backend& backend);
-std::string out_of_memory_message(const char* operation, Device device, std::size_t bytes);
 
 // One kernel's scratch memory.
 class Workspace final : public kernels::Scratch {

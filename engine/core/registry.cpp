@@ -1,0 +1,104 @@
+#include "tally/engine/core/registry.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "tally/engine/core/ledger.h"
+#include "tally/engine/core/observer.h"
+#include "tally/engine/core/spin_lock.h"
+
+namespace tally::detail {
+namespace {
+
+struct RegistryState {
+  SpinLock lock;
+  Ledger totals;
+  HiddenPointer newest;
+  std::uint64_t serial = 0;
+  std::atomic<std::int64_t> container_bytes = 0;
+};
+constinit RegistryState registry;
+
+// Objects whose last reference went while another was being deleted. They wait here instead of on the stack.
+constinit thread_local Object* pending_deletes = nullptr;
+constinit thread_local bool deleting = false;
+
+// What glibc's malloc sets aside for a request.
+std::int64_t chunk_bytes(std::size_t bytes) {
+  return static_cast<std::int64_t>(std::max<std::size_t>(32, (bytes + 8 + 15) / 16 * 16));
+}
+
+void add_to_totals(ObjectKind kind, std::uint32_t size, std::int64_t count) {
+  Ledger::Entry& entry = registry.totals.kinds[static_cast<std::size_t>(kind)];
+  entry.count += count;
+  entry.bytes += count * size;
+  registry.totals.heap_bytes += count * chunk_bytes(size);
+}
+
+}  // namespace
+
+constinit std::atomic<Observer*> active_observer = nullptr;
+
+void Registry::enrol(Object& object, std::size_t size) noexcept {
+  object.size_ = static_cast<std::uint32_t>(size);
+  if (Observer* watcher = observer()) watcher->object_made(object);
+  const std::lock_guard guard(registry.lock);
+  object.serial_ = ++registry.serial;
+  object.older_ = registry.newest;
+  if (registry.newest) registry.newest->newer_ = &object;
+  registry.newest = &object;
+  add_to_totals(object.kind_, object.size_, 1);
+}
+
+void Registry::destroy(Object* object) noexcept {
+  if (Observer* watcher = observer()) watcher->object_dying(*object);
+  {
+    const std::lock_guard guard(registry.lock);
+    (object->newer_ ? object->newer_->older_ : registry.newest) = object->older_;
+    if (object->older_) object->older_->newer_ = object->newer_;
+    add_to_totals(object->kind_, object->size_, -1);
+  }
+  object->older_ = pending_deletes;
+  pending_deletes = object;
+  if (deleting) return;
+  deleting = true;
+  while (Object* next = pending_deletes) {
+    pending_deletes = next->older_;
+    delete next;
+  }
+  deleting = false;
+}
+
+bool Registry::try_share(Object& object) noexcept {
+  std::int32_t count = object.count_.load(std::memory_order_relaxed);
+  while (count > 0 && !object.count_.compare_exchange_weak(count, count + 1, std::memory_order_acquire)) {
+  }
+  return count > 0;
+}
+
+void Registry::unshare(Object& object) noexcept {
+  if (object.count_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy(&object);
+}
+
+std::uint64_t Registry::last_serial() noexcept {
+  const std::lock_guard guard(registry.lock);
+  return registry.serial;
+}
+
+void Registry::for_each(const std::function<bool(const Object&)>& visit) {
+  const std::lock_guard guard(registry.lock);
+  for (const Object* object = registry.newest; object && visit(*object);) object = object->older_;
+}
+
+Ledger Registry::totals() {
+  const std::lock_guard guard(registry.lock);
+  Ledger totals = registry.totals;
+  totals.heap_bytes += registry.container_bytes.load(std::memory_order_relaxed);
+  return totals;
+}
+
+void count_heap_blocks(std::size_t bytes, std::int64_t count) noexcept {
+  registry.container_bytes.fetch_add(count * chunk_bytes(bytes), std::memory_order_relaxed);
+}
+
+}  // namespace tally::detail
