@@ -1,7 +1,8 @@
 #include "tally/nn/gru.h"
 
-#include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/gru.h"
+#include "tally/engine/tensor/checks.h"
+#include "tally/engine/tensor/impl.h"
 #include "tally/nn/init.h"
 
 namespace tally::nn {

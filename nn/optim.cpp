@@ -6,6 +6,7 @@
 
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally::optim {
 namespace {

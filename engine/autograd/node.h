@@ -42,6 +42,9 @@ struct Saved {
 
 // Who listens to the gradients that arrive at a node.
 struct Listeners {
+  // Adds a gradient, undefined for zero, to the .grad() of each tensor that receives from that output.
+  void deliver(std::size_t output, Tensor& gradient);
+
   HookList hooks;
   Vector<TensorImpl*> receivers;  // weak: the leaf, or tensors that retain their gradient
   SpinLock receivers_lock;

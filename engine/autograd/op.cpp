@@ -1,22 +1,15 @@
 #include "tally/engine/autograd/op.h"
 
-namespace tally {
-namespace {
-constinit thread_local bool grad_enabled = true;
-}
-
-bool is_grad_enabled() { return grad_enabled; }
-GradMode::GradMode(bool enabled) : outer_(std::exchange(grad_enabled, enabled)) {}
-GradMode::~GradMode() { grad_enabled = outer_; }
-
-namespace detail {
+namespace tally::detail {
 
 Op::Op(const char* name, std::initializer_list<const Tensor*> inputs) : observed_(name), name_(name) {
-  for (std::size_t i = 0; grad_enabled && i < inputs.size(); ++i) connect(i, inputs.size(), *inputs.begin()[i]);
+  if (!is_grad_enabled()) return;
+  for (std::size_t i = 0; i < inputs.size(); ++i) connect(i, inputs.size(), *inputs.begin()[i]);
 }
 
 Op::Op(const char* name, const Tensors& inputs) : observed_(name), name_(name) {
-  for (std::size_t i = 0; grad_enabled && i < inputs.size(); ++i) connect(i, inputs.size(), inputs[i]);
+  if (!is_grad_enabled()) return;
+  for (std::size_t i = 0; i < inputs.size(); ++i) connect(i, inputs.size(), inputs[i]);
 }
 
 void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
@@ -59,7 +52,7 @@ void Op::check_writable(const Tensor& target) const {
     fail(name_, "expected a tensor whose elements are distinct, got an expanded one (shape {}). clone() it first",
          self.layout.sizes);
   }
-  if (!grad_enabled) return;
+  if (!is_grad_enabled()) return;
   if (self.view && (self.view->base_requires_grad || recording())) {
     fail(
         name_,
@@ -97,32 +90,4 @@ void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
   }
 }
 
-void check_floating(const char* operation, const Tensor& tensor) {
-  const DType dtype = impl(tensor, operation).dtype;
-  if (!is_floating_point(dtype)) fail(operation, "expected an f32 or f64 tensor, got {}", dtype);
-}
-
-void check_same_device(const char* operation, const Tensor& a, const Tensor& b) {
-  const Device first = impl(a, operation).device(), second = impl(b, operation).device();
-  if (first != second) fail(operation, "expected tensors on one device, got {} and {}", first, second);
-}
-
-void check_alike(const char* operation, const Tensor& first, std::initializer_list<const Tensor*> others) {
-  check_floating(operation, first);
-  for (const Tensor* other : others) {
-    if (!other->defined()) continue;
-    check_same_device(operation, first, *other);
-    if (other->dtype() != first.dtype()) {
-      fail(operation, "expected tensors of one type, got {} and {}", first.dtype(), other->dtype());
-    }
-  }
-}
-
-void check_sizes(const char* operation, const char* what, const Tensor& tensor, const Dims& expected) {
-  if (tensor.defined() && shape(tensor) != expected) {
-    fail(operation, "expected {} of shape {}, got {}", what, expected, shape(tensor));
-  }
-}
-
-}  // namespace detail
-}  // namespace tally
+}  // namespace tally::detail

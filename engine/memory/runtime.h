@@ -10,6 +10,8 @@
 
 namespace tally::detail {
 
+using kernels::Backend;
+
 struct Runtime {
   Device device;
   CachingAllocator allocator;

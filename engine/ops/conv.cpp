@@ -3,6 +3,7 @@
 // transposed convolution is the one that makes x.
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/window.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace detail {

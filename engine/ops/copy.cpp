@@ -1,6 +1,7 @@
 // Copies: into a new tensor, over an old one, and side by side.
 #include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace {

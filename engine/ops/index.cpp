@@ -1,6 +1,7 @@
 #include "tally/engine/ops/index.h"
 
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace detail {

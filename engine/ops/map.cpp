@@ -1,4 +1,5 @@
 #include "tally/engine/ops/map.h"
+#include "tally/engine/tensor/checks.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,8 @@
 // Matrix products.
 #include "tally/engine/autograd/op.h"
+#include "tally/engine/ops/accumulate.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace {

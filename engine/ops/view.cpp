@@ -108,6 +108,13 @@ Tensors cut_up(const char* name, const Tensor& base, int dim, Index length, Inde
 
 }  // namespace
 
+Tensor Tensor::detach() const { return detail::alias(*this, impl(*this, "detach").layout); }
+
+Tensor Tensor::data() const {
+  const detail::TensorImpl& self = impl(*this, "data");
+  return detail::Access::wrap(make<detail::TensorImpl>(make<detail::Storage>(self.storage), self.layout, self.dtype));
+}
+
 Tensor Tensor::view(const Dims& sizes) const {
   const auto layout = detail::reshaped(impl(*this, "view").layout, resolved("view", *this, sizes));
   if (!layout) {

@@ -1,6 +1,7 @@
 #include "tally/engine/ops/window.h"
 
-#include "tally/engine/autograd/op.h"
+#include "tally/engine/tensor/checks.h"
+#include "tally/engine/tensor/impl.h"
 
 namespace tally::detail {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "support/formula.h"
-#include "tally/engine/autograd/op.h"
+#include "tally/engine/ops/accumulate.h"
 
 namespace tally::test {
 namespace {

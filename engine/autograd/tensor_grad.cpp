@@ -1,6 +1,8 @@
 // A tensor's own side of autograd: whether it requires grad, its .grad(), its hooks.
-#include "tally/engine/autograd/op.h"
+#include "tally/engine/autograd/grad_mode.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
+#include "tally/engine/tensor/impl.h"
 
 namespace tally {
 namespace detail {
@@ -16,6 +18,13 @@ const Edge& required_edge(const char* operation, const Tensor& tensor) {
   const Edge& edge = impl(tensor, operation).edge;
   if (!edge.node) fail(operation, "expected a tensor that requires grad, got one that does not");
   return edge;
+}
+
+// The same memory and history in a new tensor object.
+Tensor alias_with_history(const Tensor& tensor) {
+  Tensor result = alias(tensor);
+  if (is_grad_enabled()) impl(result).edge = impl(tensor).edge;
+  return result;
 }
 
 void accumulate(const Tensor& receiver, const Tensor& gradient) {
@@ -38,24 +47,18 @@ void accumulate(const Tensor& receiver, const Tensor& gradient) {
 
 }  // namespace
 
-Tensor alias_with_history(const Tensor& tensor) {
-  Tensor result = alias(tensor);
-  if (is_grad_enabled()) impl(result).edge = impl(tensor).edge;
-  return result;
-}
-
-void deliver(Listeners& listeners, std::size_t output, Tensor& gradient) {
-  Tensors receivers;
+void Listeners::deliver(std::size_t output, Tensor& gradient) {
+  Tensors alive;
   {
-    const std::lock_guard guard(listeners.receivers_lock);
-    receivers.reserve(listeners.receivers.size());
-    for (TensorImpl* weak : listeners.receivers) {
+    const std::lock_guard guard(receivers_lock);
+    alive.reserve(receivers.size());
+    for (TensorImpl* weak : receivers) {
       if (weak->edge.output == output && Registry::try_share(*weak)) {
-        receivers.push_back(Access::wrap(Ref<TensorImpl>::adopt(weak)));
+        alive.push_back(Access::wrap(Ref<TensorImpl>::adopt(weak)));
       }
     }
   }
-  for (const Tensor& receiver : receivers) {
+  for (const Tensor& receiver : alive) {
     // A second handle stops a retaining tensor from taking the buffer, which has further to go.
     const Tensor still_needed = receiver.is_leaf() ? Tensor() : gradient;
     accumulate(receiver, gradient);
@@ -119,13 +122,6 @@ void Tensor::retain_grad() const { detail::required_edge("retain_grad", *this).n
 HookHandle Tensor::add_hook(Ref<detail::Hook> hook) const {
   const detail::Edge& edge = detail::required_edge("register_hook", *this);
   return edge.node->ensure_listeners().hooks.add(std::move(hook), edge.output);
-}
-
-Tensor Tensor::detach() const { return detail::alias(*this, impl(*this, "detach").layout); }
-
-Tensor Tensor::data() const {
-  const detail::TensorImpl& self = impl(*this, "data");
-  return detail::Access::wrap(make<detail::TensorImpl>(make<detail::Storage>(self.storage), self.layout, self.dtype));
 }
 
 }  // namespace tally
