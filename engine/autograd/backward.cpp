@@ -79,7 +79,7 @@ Tensor& Pass::waiting_at(const Edge& edge) {
 // A leaf may have been converted since the forward, and then its gradient is no longer like what the derivatives give.
 Tensor Pass::accumulator(const Edge& edge, const Tensor& like) {
   const Tensor& total = waiting_at(edge);
-  if (is_grad_enabled() || !total.defined() || !is_expendable(total)) return {};
+  if (is_grad_enabled() || !total.defined() || !is_reusable(total)) return {};
   return total.dtype() == like.dtype() && total.device() == like.device() ? total : Tensor();
 }
 
@@ -98,7 +98,7 @@ void Pass::notify(Node& node, std::size_t output, Tensor& gradient) {
   Listeners* listeners = node.listeners();
   if (listeners && gradient.defined()) {
     for (const Ref<Hook>& hook : listeners->hooks.on(output)) {
-      if (!is_expendable(gradient)) gradient = gradient.clone();  // it may write to it, and others may share it
+      if (!is_reusable(gradient)) gradient = gradient.clone();  // it may write to it, and others may share it
       Tensor replacement = hook->call({}, gradient);
       if (!replacement.defined()) continue;
       check_alike("hook", gradient, {&replacement});

@@ -38,7 +38,7 @@ class Pass {
   bool is_needed(const Node* node) const { return node && (targets_.empty() || needed_.contains(node)); }
   // A node whose derivative is zero is reached like any other, but its gradient is computed only if someone is looking.
   bool needs_gradient(const Node* node) const {
-    return is_needed(node) && (!node->is_flat || node->listeners() || targets_.contains(node));
+    return is_needed(node) && (!node->has_zero_derivative || node->listeners() || targets_.contains(node));
   }
   const Edge& edge_of(const Tensor& tensor, const char* role) const;
   Tensor& waiting_at(const Edge& edge);

@@ -136,7 +136,7 @@ Tensors FunctionNode::apply(const Ref<Function>& function, const Tensors& inputs
 void FunctionNode::backward(Backward& pass) {
   Tensors grads, shared;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (pass.grad(i).defined() && !is_expendable(pass.grad(i))) shared.push_back(pass.grad(i));
+    if (pass.grad(i).defined() && !is_reusable(pass.grad(i))) shared.push_back(pass.grad(i));
     grads.push_back(pass.grad_or_zeros(i));
   }
   const std::uint64_t before = total_version(shared);

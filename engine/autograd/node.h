@@ -75,7 +75,7 @@ class Node : public Object {
   SmallArray<Signature, 1> outputs;
   Vector<Saved> saved;
   bool saved_released = false;
-  bool is_flat = false;                   // its derivative is zero, so it has no use for a gradient
+  bool has_zero_derivative = false;       // so it has no use for a gradient
   std::atomic<std::uint64_t> ran_at = 0;  // the newest serial number when a backward first ran it
 
  private:

@@ -77,7 +77,7 @@ void Op::wrote(const Tensor& target) const {
 void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
   node->inputs = std::move(edges_);
   node->saved = std::move(saved_);
-  node->is_flat = flat_;
+  node->has_zero_derivative = zero_derivative_;
   node->outputs.grow(outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;

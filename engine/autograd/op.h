@@ -43,7 +43,7 @@ class Op {
   void save_output(int slot, const Tensor& output, std::size_t index = 0);
 
   // Declares the derivative zero for every input that is wanted.
-  void set_flat() { flat_ = true; }
+  void set_zero_derivative() { zero_derivative_ = true; }
 
   // An in-place op calls the first before it writes to `target`, and the second after.
   void check_writable(const Tensor& target) const;
@@ -76,7 +76,7 @@ class Op {
   const char* name_;
   SmallArray<Edge, 2> edges_;
   Vector<Saved> saved_;
-  bool flat_ = false;
+  bool zero_derivative_ = false;
 };
 
 }  // namespace tally::detail

@@ -33,9 +33,9 @@ void accumulate(const Tensor& receiver, const Tensor& gradient) {
   const auto guard = lock_grad(self);
   if (!self.grad.defined()) {
     // Always a tensor object of its own, so that it cannot be the receiver itself.
-    self.exchange_grad(!gradient.defined()       ? zeros_like(receiver)
-                       : is_expendable(gradient) ? alias_with_history(gradient)
-                                                 : gradient.clone());
+    self.exchange_grad(!gradient.defined()     ? zeros_like(receiver)
+                       : is_reusable(gradient) ? alias_with_history(gradient)
+                                               : gradient.clone());
   } else if (!gradient.defined()) {
     return;
   } else if (is_grad_enabled() || self.grad.requires_grad() || !self.grad.is_contiguous()) {

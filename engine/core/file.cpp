@@ -16,9 +16,9 @@ namespace tally::detail {
 namespace {
 
 // A new file beside the target, which replaces the target once it is whole and vanishes otherwise.
-class Draft {
+class AtomicFile {
  public:
-  Draft(const char* operation, const std::filesystem::path& path) : operation_(operation), path_(path.string()) {
+  AtomicFile(const char* operation, const std::filesystem::path& path) : operation_(operation), path_(path.string()) {
     struct stat old = {};
     const bool exists = stat(path.c_str(), &old) == 0;
     require(exists ? access(path.c_str(), W_OK) == 0 : errno == ENOENT && !path.empty());
@@ -33,29 +33,29 @@ class Draft {
     while (std::filesystem::is_symlink(target_))
       target_ = target_.parent_path() / std::filesystem::read_symlink(target_);
     do {  // a process in another container may have the same number
-      draft_ = target_.parent_path() / text(".tally-{}-{}.part", getpid(), count++);
-      file_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      temporary_ = target_.parent_path() / text(".tally-{}-{}.part", getpid(), count++);
+      file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     } while (file_ < 0 && errno == EEXIST);
     require(file_ >= 0);
     if (exists) fchmod(file_, old.st_mode & 0777);
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile() {
     if (file_ >= 0) close(file_);
-    if (!draft_.empty()) unlink(draft_.c_str());
+    if (!temporary_.empty()) unlink(temporary_.c_str());
   }
 
   void finish(std::string_view bytes) {
-    if (draft_.empty()) file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (temporary_.empty()) file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
     require(file_ >= 0);
     while (!bytes.empty()) {
       const ssize_t done = write(file_, bytes.data(), bytes.size());
       require(done >= 0 || errno == EINTR);
       bytes.remove_prefix(std::max<ssize_t>(done, 0));
     }
-    require(draft_.empty() || (fsync(file_) == 0 && rename(draft_.c_str(), target_.c_str()) == 0));
-    draft_.clear();
+    require(temporary_.empty() || (fsync(file_) == 0 && rename(temporary_.c_str(), target_.c_str()) == 0));
+    temporary_.clear();
   }
 
  private:
@@ -67,17 +67,19 @@ class Draft {
 
   const char* operation_;
   std::string path_;
-  std::filesystem::path target_, draft_;  // both empty for a pipe or a device
+  std::filesystem::path target_, temporary_;  // both empty for a pipe or a device
   int file_ = -1;
 };
 
 }  // namespace
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, const char* operation) {
-  Draft(operation, path).finish(bytes);
+  AtomicFile(operation, path).finish(bytes);
 }
 
-void check_writable(const std::filesystem::path& path, const char* operation) { const Draft trial(operation, path); }
+void check_writable(const std::filesystem::path& path, const char* operation) {
+  const AtomicFile trial(operation, path);
+}
 
 DataFile::DataFile(const char* operation, const std::filesystem::path& path, std::int64_t limit)
     : operation_(operation), path_(path.string()), stream_(nullptr, gzclose) {

@@ -61,7 +61,7 @@ void fused_double_backward(Backward& pass, const Normalisation& norm, const Tens
   };
   Tensor g_dx = take(0);
   const Tensor dy = dense(name, saved_dy), g_dweight = take(1), g_dbias = take(2);
-  const bool reuse = pass.wants(1) && g_dx.defined() && is_expendable(g_dx);
+  const bool reuse = pass.wants(1) && g_dx.defined() && is_reusable(g_dx);
   Tensor g_dy = wanted(0, norm.x), g_x = reuse ? alias(g_dx) : wanted(1, norm.x), g_weight = wanted(2, norm.weight);
   norm.run(name, &Backend::batch_norm_double_backward,
            kernels::BatchNormDoubleBackward{address(dy), address(g_dx), address(g_dweight), address(g_dbias),
@@ -143,8 +143,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   const Tensor shift = bias.defined() ? bias : zeros(channels, input.options());
 
   if (!options.training) {
-    const auto spread = [&](const Tensor& values) { return detail::along_channels(values, input); };
-    return (input - spread(running_mean)) * spread(scale / (running_var + options.eps).sqrt()) + spread(shift);
+    const auto broadcast = [&](const Tensor& values) { return detail::along_channels(values, input); };
+    return (input - broadcast(running_mean)) * broadcast(scale / (running_var + options.eps).sqrt()) + broadcast(shift);
   }
   if (input.numel() <= channels) {
     fail(name, "expected more than one value for each channel in training, got shape {}", input.sizes());

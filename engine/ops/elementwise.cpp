@@ -10,15 +10,15 @@ namespace {
 
 constexpr int none = Partial::nothing, A = Partial::a, B = Partial::b, Y = Partial::y;
 
-Tensor g(Terms& t) { return std::move(t.g); }
-Tensor minus_g(Terms& t) { return -g(t); }
-// A saved value that no other partial reads is moved out too, so that its buffer can hold the result.
-Tensor y(Terms& t) { return std::move(t.y); }
+// Each take_ moves its term out, so that the buffer can hold the result. The term cannot be read afterwards.
+Tensor take_g(Terms& t) { return std::move(t.g); }
+Tensor take_minus_g(Terms& t) { return -take_g(t); }
+Tensor take_y(Terms& t) { return std::move(t.y); }  // only where no other partial reads it
 
 // The gradient without the repeats that a sum's derivative gives it, for a formula that broadcasts it again.
-Tensor distinct_g(Terms& t) {
+Tensor take_unexpanded_g(Terms& t) {
   Layout layout = impl(t.g).layout;
-  if (t.g.requires_grad() || !layout.repeats_elements()) return g(t);
+  if (t.g.requires_grad() || !layout.repeats_elements()) return take_g(t);
   for (int d = 0; d < layout.sizes.size(); ++d) {
     if (layout.strides[d] == 0) layout.sizes[d] = std::min<Index>(layout.sizes[d], 1);
   }
@@ -40,61 +40,63 @@ Tensor tanh_grad(Operand gradient, Operand y);
 Tensor sigmoid_grad(Operand gradient, Operand y);
 
 // clang-format off
-constexpr Rule add = {"add", Formula::add, {none, g}, {none, g}};
-constexpr Rule sub = {"sub", Formula::sub, {none, g}, {none, minus_g}};
+constexpr Rule add = {"add", Formula::add, {none, take_g}, {none, take_g}};
+constexpr Rule sub = {"sub", Formula::sub, {none, take_g}, {none, take_minus_g}};
 constexpr Rule mul = {"mul", Formula::mul,
-    {B, [](Terms& t) { return g(t) * std::move(t.b); }},
-    {A, [](Terms& t) { return g(t) * std::move(t.a); }}};
+    {B, [](Terms& t) { return take_g(t) * std::move(t.b); }},
+    {A, [](Terms& t) { return take_g(t) * std::move(t.a); }}};
 constexpr Rule div = {"div", Formula::div,
-    {B, [](Terms& t) { return g(t) / t.b; }},
-    {A | B, [](Terms& t) { return minus_g(t) * (t.a / t.b / t.b); }}};
+    {B, [](Terms& t) { return take_g(t) / t.b; }},
+    {A | B, [](Terms& t) { return take_minus_g(t) * (t.a / t.b / t.b); }}};
 constexpr Rule power = {"pow", Formula::pow,
     {A | B, [](Terms& t) {
       const Tensor b = tensor_of(t.b, t);
       const Tensor exponent = where(is_number(t.b) ? b == 0 : (b == 0) * (t.a == 0), 0, b - 1);
-      return g(t) * b * pow(t.a, exponent);  // x^0 is flat, even at 0
+      return take_g(t) * b * pow(t.a, exponent);  // x^0 is flat, even at 0
     }},
     {A | Y, [](Terms& t) {
       const Tensor a = tensor_of(t.a, t);
-      return g(t) * t.y * where((a == 0) * (t.y <= 1), 1, a).log();  // 0^b is flat where it is finite
+      return take_g(t) * t.y * where((a == 0) * (t.y <= 1), 1, a).log();  // 0^b is flat where it is finite
     }}};
-constexpr Rule larger = {"maximum", Formula::maximum,
+constexpr Rule maximum = {"maximum", Formula::maximum,
     {A | B, [](Terms& t) { return unless_beaten(t.a < t.b, t); }},
     {A | B, [](Terms& t) { return unless_beaten(t.b < t.a, t); }}};
-constexpr Rule smaller = {"minimum", Formula::minimum,
+constexpr Rule minimum = {"minimum", Formula::minimum,
     {A | B, [](Terms& t) { return unless_beaten(t.a > t.b, t); }},
     {A | B, [](Terms& t) { return unless_beaten(t.b > t.a, t); }}};
-constexpr Rule at_least = {"clamp", Formula::maximum, {A, [](Terms& t) { return where(t.a > t.b, t.g, 0); }}};
-constexpr Rule at_most = {"clamp", Formula::minimum, {A, [](Terms& t) { return where(t.a < t.b, t.g, 0); }}};
+constexpr Rule clamp_min = {"clamp", Formula::maximum, {A, [](Terms& t) { return where(t.a > t.b, t.g, 0); }}};
+constexpr Rule clamp_max = {"clamp", Formula::minimum, {A, [](Terms& t) { return where(t.a < t.b, t.g, 0); }}};
 
-constexpr Rule neg = {"neg", Formula::neg, {none, minus_g}};
-constexpr Rule abs = {"abs", Formula::abs, {A, [](Terms& t) { return g(t) * t.x().sign(); }}};
+constexpr Rule neg = {"neg", Formula::neg, {none, take_minus_g}};
+constexpr Rule abs = {"abs", Formula::abs, {A, [](Terms& t) { return take_g(t) * t.x().sign(); }}};
 constexpr Rule sign = {"sign", Formula::sign};
-constexpr Rule exp = {"exp", Formula::exp, {Y, [](Terms& t) { return g(t) * y(t); }}};
-constexpr Rule log = {"log", Formula::log, {A, [](Terms& t) { return g(t) / t.a; }}};
-constexpr Rule sqrt = {"sqrt", Formula::sqrt, {Y, [](Terms& t) { return g(t) / t.y * 0.5; }}};
-constexpr Rule square = {"square", Formula::mul, {A, [](Terms& t) { return std::move(t.a) * (distinct_g(t) * 2); }}};
-constexpr Rule sin = {"sin", Formula::sin, {A, [](Terms& t) { return g(t) * t.x().cos(); }}};
-constexpr Rule cos = {"cos", Formula::cos, {A, [](Terms& t) { return minus_g(t) * t.x().sin(); }}};
-constexpr Rule tanh = {"tanh", Formula::tanh, {Y, [](Terms& t) { return tanh_grad(g(t), y(t)); }}};
-constexpr Rule sigmoid = {"sigmoid", Formula::sigmoid, {Y, [](Terms& t) { return sigmoid_grad(g(t), y(t)); }}};
-constexpr Rule relu = {"relu", Formula::relu, {Y, [](Terms& t) { return relu_grad(g(t), y(t)); }}};
+constexpr Rule exp = {"exp", Formula::exp, {Y, [](Terms& t) { return take_g(t) * take_y(t); }}};
+constexpr Rule log = {"log", Formula::log, {A, [](Terms& t) { return take_g(t) / t.a; }}};
+constexpr Rule sqrt = {"sqrt", Formula::sqrt, {Y, [](Terms& t) { return take_g(t) / t.y * 0.5; }}};
+constexpr Rule square = {"square", Formula::mul,
+    {A, [](Terms& t) { return std::move(t.a) * (take_unexpanded_g(t) * 2); }}};
+constexpr Rule sin = {"sin", Formula::sin, {A, [](Terms& t) { return take_g(t) * t.x().cos(); }}};
+constexpr Rule cos = {"cos", Formula::cos, {A, [](Terms& t) { return take_minus_g(t) * t.x().sin(); }}};
+constexpr Rule tanh = {"tanh", Formula::tanh, {Y, [](Terms& t) { return tanh_grad(take_g(t), take_y(t)); }}};
+constexpr Rule sigmoid = {"sigmoid", Formula::sigmoid,
+    {Y, [](Terms& t) { return sigmoid_grad(take_g(t), take_y(t)); }}};
+constexpr Rule relu = {"relu", Formula::relu, {Y, [](Terms& t) { return relu_grad(take_g(t), take_y(t)); }}};
 // The output has the input's sign unless the slope is negative.
 constexpr Rule leaky = {"leaky_relu", Formula::leaky_relu,
-    {Y, [](Terms& t) { return leaky_relu_grad(g(t), y(t), Access::number(t.b).real); }}};
-constexpr Rule folding = {"leaky_relu", Formula::leaky_relu,
-    {A, [](Terms& t) { return leaky_relu_grad(g(t), t.a, Access::number(t.b).real); }}};
+    {Y, [](Terms& t) { return leaky_relu_grad(take_g(t), take_y(t), Access::number(t.b).real); }}};
+constexpr Rule leaky_negative = {"leaky_relu", Formula::leaky_relu,
+    {A, [](Terms& t) { return leaky_relu_grad(take_g(t), t.a, Access::number(t.b).real); }}};
 
 constexpr Rule relu_backward = {"relu_backward", Formula::relu_grad,
-    {B, [](Terms& t) { return relu_grad(g(t), t.b); }}};
+    {B, [](Terms& t) { return relu_grad(take_g(t), t.b); }}};
 constexpr Rule leaky_backward = {"leaky_relu_backward", Formula::leaky_relu_grad,
-    {B, [](Terms& t) { return leaky_relu_grad(g(t), t.b, t.c); }}};
+    {B, [](Terms& t) { return leaky_relu_grad(take_g(t), t.b, t.c); }}};
 constexpr Rule tanh_backward = {"tanh_backward", Formula::tanh_grad,
-    {B, [](Terms& t) { return tanh_grad(g(t), t.b); }},
-    {A | B, [](Terms& t) { return g(t) * t.a * t.b * -2; }}};
+    {B, [](Terms& t) { return tanh_grad(take_g(t), t.b); }},
+    {A | B, [](Terms& t) { return take_g(t) * t.a * t.b * -2; }}};
 constexpr Rule sigmoid_backward = {"sigmoid_backward", Formula::sigmoid_grad,
-    {B, [](Terms& t) { return sigmoid_grad(g(t), t.b); }},
-    {A | B, [](Terms& t) { return g(t) * t.a * (1 - 2 * t.b); }}};
+    {B, [](Terms& t) { return sigmoid_grad(take_g(t), t.b); }},
+    {A | B, [](Terms& t) { return take_g(t) * t.a * (1 - 2 * t.b); }}};
 // clang-format on
 
 Tensor relu_grad(Operand gradient, Operand y) { return map(relu_backward, std::move(gradient), std::move(y)); }
@@ -144,8 +146,8 @@ Tensor operator-(Operand a, Operand b) { return map(rules::sub, std::move(a), st
 Tensor operator*(Operand a, Operand b) { return map(rules::mul, std::move(a), std::move(b)); }
 Tensor operator/(Operand a, Operand b) { return map(rules::div, std::move(a), std::move(b)); }
 Tensor operator-(Tensor x) { return std::move(x).neg(); }
-Tensor maximum(Operand a, Operand b) { return map(rules::larger, std::move(a), std::move(b)); }
-Tensor minimum(Operand a, Operand b) { return map(rules::smaller, std::move(a), std::move(b)); }
+Tensor maximum(Operand a, Operand b) { return map(rules::maximum, std::move(a), std::move(b)); }
+Tensor minimum(Operand a, Operand b) { return map(rules::minimum, std::move(a), std::move(b)); }
 
 Tensor Tensor::add_(Operand other) const { return map_in_place(rules::add, *this, std::move(other)); }
 Tensor Tensor::sub_(Operand other) const { return map_in_place(rules::sub, *this, std::move(other)); }
@@ -170,23 +172,23 @@ Tensor Tensor::pow(Operand exponent) const { return tally::pow(*this, std::move(
 Tensor Tensor::pow_(Operand exponent) const { return map_in_place(rules::power, *this, std::move(exponent)); }
 
 Tensor leaky_relu(Tensor x, double negative_slope) {
-  return map(negative_slope < 0 ? rules::folding : rules::leaky, std::move(x), negative_slope);
+  return map(negative_slope < 0 ? rules::leaky_negative : rules::leaky, std::move(x), negative_slope);
 }
 
 Tensor Tensor::leaky_relu_(double negative_slope) const {
-  return map_in_place(negative_slope < 0 ? rules::folding : rules::leaky, *this, negative_slope);
+  return map_in_place(negative_slope < 0 ? rules::leaky_negative : rules::leaky, *this, negative_slope);
 }
 
 Tensor Tensor::clamp(std::optional<double> min, std::optional<double> max) const {
   rules::check_bounds(min, max);
-  Tensor raised = min ? map(rules::at_least, *this, rules::bound(*min)) : *this;
-  return max ? map(rules::at_most, std::move(raised), rules::bound(*max)) : raised;
+  Tensor raised = min ? map(rules::clamp_min, *this, rules::bound(*min)) : *this;
+  return max ? map(rules::clamp_max, std::move(raised), rules::bound(*max)) : raised;
 }
 
 Tensor Tensor::clamp_(std::optional<double> min, std::optional<double> max) const {
   rules::check_bounds(min, max);
-  if (min) map_in_place(rules::at_least, *this, rules::bound(*min));
-  return max ? map_in_place(rules::at_most, *this, rules::bound(*max)) : *this;
+  if (min) map_in_place(rules::clamp_min, *this, rules::bound(*min));
+  return max ? map_in_place(rules::clamp_max, *this, rules::bound(*max)) : *this;
 }
 
 }  // namespace tally

@@ -1,4 +1,4 @@
-// The largest and smallest elements: one kernel finds where they are, and a pick reads them.
+// The largest and smallest elements: one kernel finds where they are, and a gather reads them.
 #include "tally/engine/ops/index.h"
 #include "tally/engine/ops/ops.h"
 
@@ -39,7 +39,7 @@ Tensor positions(const Search& search, const Tensor& x, std::int64_t dim) {
 ValuesAndIndices best(const Search& search, const Tensor& x, std::int64_t dim) {
   const Tensor indices = positions(search, x, dim);
   const kernels::Axis axis = detail::axis_of(x.sizes(), detail::wrap_dim(search.name, dim, x.dim()));
-  return {detail::pick(search.name, x, indices, detail::Lookup::each(axis, search.k), indices.sizes()), indices};
+  return {detail::gather(search.name, x, indices, detail::Lookup::each(axis, search.k), indices.sizes()), indices};
 }
 
 Tensor best_position(const char* name, bool largest, const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {

@@ -18,33 +18,34 @@ void launch_indexed(const char* name, Kernel kernel, const Tensor& out, const Te
                           address(values)});
 }
 
-Tensor spread(const Tensor& picked, const Tensor& index, const Lookup& lookup, const Dims& table_sizes) {
-  Op op("scatter_add", {&picked});
+Tensor scatter_add(const Tensor& gathered, const Tensor& index, const Lookup& lookup, const Dims& table_sizes) {
+  Op op("scatter_add", {&gathered});
   op.save(0, index);
-  const bool nothing = picked.numel() == 0 || product(table_sizes) == 0;
-  Tensor table = nothing ? zeros(table_sizes, picked.options()) : allocate(op.name(), table_sizes, picked);
-  launch_indexed(op.name(), nothing ? &Backend::scatter_add : &Backend::scatter, table, picked, index, lookup);
+  const bool nothing = gathered.numel() == 0 || product(table_sizes) == 0;
+  Tensor table = nothing ? zeros(table_sizes, gathered.options()) : allocate(op.name(), table_sizes, gathered);
+  launch_indexed(op.name(), nothing ? &Backend::scatter_add : &Backend::scatter, table, gathered, index, lookup);
   return op.finish(std::move(table), [lookup](Backward& pass) {
-    pass.give(0, pick("gather", pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
+    pass.give(0, gather("gather", pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
   });
 }
 
 }  // namespace
 
-Tensor pick(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes) {
+Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup,
+              const Dims& sizes) {
   Op op(operation, {&table});
   op.save(0, index);
-  Tensor picked = allocate(operation, sizes, table);
-  launch_indexed(operation, &Backend::gather, picked, table, index, lookup);
-  return op.finish(std::move(picked), [lookup](Backward& pass) { give_back_picked(pass, lookup); });
+  Tensor gathered = allocate(operation, sizes, table);
+  launch_indexed(operation, &Backend::gather, gathered, table, index, lookup);
+  return op.finish(std::move(gathered), [lookup](Backward& pass) { gather_backward(pass, lookup); });
 }
 
-void give_back_picked(Backward& pass, const Lookup& lookup) {
+void gather_backward(Backward& pass, const Lookup& lookup) {
   // A table that is read many times, as an embedding is, gets one gradient and not one for each reading.
   if (const Tensor total = pass.accumulator(0); total.defined()) {
     launch_indexed(pass.node().name, &Backend::scatter_add, total, pass.grad(), pass.saved(0), lookup);
   } else {
-    pass.give(0, spread(pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
+    pass.give(0, scatter_add(pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
   }
 }
 
@@ -70,7 +71,7 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
     if (other != d && index.size(other) < size(other)) table = table.narrow(other, 0, index.size(other));
   }
   const Lookup lookup = Lookup::each(axis_of(table.sizes(), d), axis_of(index.sizes(), d).length);
-  return detail::pick("gather", table, index, lookup, index.sizes());
+  return detail::gather("gather", table, index, lookup, index.sizes());
 }
 
 Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
@@ -82,7 +83,7 @@ Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
   const int d = detail::wrap_dim("index_select", dim, this->dim());
   Dims result = sizes();
   result[d] = index.numel();
-  return detail::pick("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result);
+  return detail::gather("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight) {
@@ -90,7 +91,8 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
   if (weight.dim() != 2) fail("embedding", "expected a weight of 2 dimensions, got shape {}", weight.sizes());
   Dims result = indices.sizes();
   result.push_back(weight.size(1));
-  return detail::pick("embedding", weight, indices, Lookup::rows(axis_of(weight.sizes(), 0), indices.numel()), result);
+  return detail::gather("embedding", weight, indices, Lookup::rows(axis_of(weight.sizes(), 0), indices.numel()),
+                        result);
 }
 
 }  // namespace tally

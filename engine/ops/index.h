@@ -22,9 +22,9 @@ struct Lookup {
 };
 
 // The elements of `table` that `index` names, in the shape `sizes`.
-Tensor pick(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes);
-// The derivative of a pick that saved its index in slot 0: adds each gradient back where its element came from.
-void give_back_picked(Backward& pass, const Lookup& lookup);
+Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes);
+// The derivative of a gather that saved its index in slot 0: adds each gradient back where its element came from.
+void gather_backward(Backward& pass, const Lookup& lookup);
 
 // Indices are i64, on the table's device.
 void check_index(const char* operation, const Tensor& table, const Tensor& index);

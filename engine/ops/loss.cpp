@@ -21,10 +21,10 @@ Tensor negative_likelihood(const char* name, const Tensor& scores, const Tensor&
                            const LossOptions& options) {
   detail::Lookup lookup = detail::Lookup::each(detail::axis_of(scores.sizes(), classes), 1);
   lookup.ignored = options.ignore_index;
-  Tensor losses = 0 - detail::pick(name, scores, target, lookup, target.sizes());
+  Tensor losses = 0 - detail::gather(name, scores, target, lookup, target.sizes());
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum) return losses.sum();
-  // With nothing counted the mean is NaN, but the pick hands no gradient to an ignored target.
+  // With nothing counted the mean is NaN, but the gather hands no gradient to an ignored target.
   return losses.sum() / (target != options.ignore_index).sum();
 }
 

@@ -50,7 +50,7 @@ Tensor evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, do
   const int needs = needs_of(rule, op);
   if (needs & Partial::a) op.save(slot_a, Access::tensor(a));
   if (needs & Partial::b) op.save(slot_b, Access::tensor(b));
-  if (!(op.wants(0) && rule.by_a.compute) && !(op.wants(1) && rule.by_b.compute)) op.set_flat();
+  if (!(op.wants(0) && rule.by_a.compute) && !(op.wants(1) && rule.by_b.compute)) op.set_zero_derivative();
   Tensor y = choose_output();
   if (needs & Partial::y) op.save_output(slot_y, y);
   const int number_at = is_number(a) ? 0 : is_number(b) ? 1 : -1;
@@ -63,7 +63,7 @@ Tensor evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, do
   return y;
 }
 
-// An expendable operand's buffer as a result. Its tensor object serves too, unless hooks or a .grad() belong to it.
+// A reusable operand's buffer as a result. Its tensor object serves too, unless hooks or a .grad() belong to it.
 Tensor recycled(const Tensor& operand) {
   TensorImpl& self = impl(operand);
   if (self.grad.defined() || self.frozen || (self.edge.node && self.edge.node->listeners())) return alias(operand);
@@ -84,13 +84,13 @@ Tensor recycled(const Tensor& operand) {
 
   Op op(rule.name, {&ta, &tb});
   Tensor result = evaluate(rule, op, a, b, c, [&] {
-    // Saving an operand has given its storage a second owner, so it is not expendable.
+    // Saving an operand has given its storage a second owner, so it is not reusable.
     for (const Tensor* operand : {&ta, &tb}) {
-      if (operand->defined() && is_expendable(*operand) && shape(*operand) == sizes) return recycled(*operand);
+      if (operand->defined() && is_reusable(*operand) && shape(*operand) == sizes) return recycled(*operand);
     }
     return allocate(rule.name, sizes, any);
   });
-  // Arguments live to the end of the caller's expression, where they would keep the result from being expendable.
+  // Arguments live to the end of the caller's expression, where they would keep the result from being reusable.
   for (Operand* operand : {&a, &b}) Access::tensor(*operand) = Tensor();
   return result;
 }

@@ -36,7 +36,7 @@ Tensor max_pool(const char* name, int rank, const Tensor& input, const PoolOptio
   }
   op.save(0, indices);
   const Lookup lookup = Lookup::each({planes, product(input.sizes(), lead), 1}, product(sizes, lead));
-  return op.finish(std::move(out), [lookup](Backward& pass) { give_back_picked(pass, lookup); });
+  return op.finish(std::move(out), [lookup](Backward& pass) { gather_backward(pass, lookup); });
 }
 
 }  // namespace

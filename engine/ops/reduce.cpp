@@ -125,8 +125,8 @@ Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
 
 Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
   // The root's slope is infinite at 0, where PyTorch's gradient is 0. Detouring round it gives that too.
-  const Tensor spread = variance("std", *this, dims, options), flat = spread == 0;
-  return where(flat, 0, where(flat, 1, spread).sqrt());
+  const Tensor var = variance("std", *this, dims, options), zero = var == 0;
+  return where(zero, 0, where(zero, 1, var).sqrt());
 }
 
 Tensor Tensor::softmax(std::int64_t dim) const { return normalised("softmax", *this, dim, false); }

@@ -51,7 +51,7 @@ int existing_dim(const char* name, const Tensor& tensor, Index dim) {
 }
 
 // Evenly spaced positions along one dimension, or a single one that drops it.
-struct Cut {
+struct Slice {
   int dim;
   Index start, length, step;
   bool drops_dim;
@@ -68,35 +68,36 @@ struct Cut {
   }
 };
 
-Tensor cut_out(const char* name, const Tensor& base, const Cut& cut);
+Tensor sliced(const char* name, const Tensor& base, const Slice& slice);
 
-// The reverse of a cut: `part` in its place among zeros.
-Tensor pasted(const Tensor& part, const Cut& cut, const Dims& sizes) {
+// The reverse of a slice: `part` in its place among zeros.
+Tensor slice_backward(const Tensor& part, const Slice& slice, const Dims& sizes) {
   Op op("slice_backward", {&part});
   Tensor whole = zeros(sizes, part.options());
-  detail::copy_elements(op.name(), detail::alias(whole, cut.of(impl(whole).layout)), part);
-  return op.finish(std::move(whole), [cut](Backward& pass) { pass.give(0, cut_out("slice", pass.grad(), cut)); });
+  detail::copy_elements(op.name(), detail::alias(whole, slice.of(impl(whole).layout)), part);
+  return op.finish(std::move(whole), [slice](Backward& pass) { pass.give(0, sliced("slice", pass.grad(), slice)); });
 }
 
-Tensor cut_out(const char* name, const Tensor& base, const Cut& cut) {
-  return viewed(name, base, cut.of(impl(base).layout), [cut](Backward& pass) {
+Tensor sliced(const char* name, const Tensor& base, const Slice& slice) {
+  return viewed(name, base, slice.of(impl(base).layout), [slice](Backward& pass) {
     if (const Tensor total = pass.accumulator(0); total.defined()) {
-      detail::alias(total, cut.of(impl(total).layout)).add_(pass.grad());
+      detail::alias(total, slice.of(impl(total).layout)).add_(pass.grad());
     } else {
-      pass.give(0, pasted(pass.grad(), cut, pass.input(0).sizes));
+      pass.give(0, slice_backward(pass.grad(), slice, pass.input(0).sizes));
     }
   });
 }
 
 // One node for all the pieces, so that backward joins their gradients once. An empty dimension gives `empties` of them.
-Tensors cut_up(const char* name, const Tensor& base, int dim, Index length, Index empties, bool drops_dim = false) {
+Tensors split_along(const char* name, const Tensor& base, int dim, Index length, Index empties,
+                    bool drops_dim = false) {
   Op op(name, {&base});
   const Layout& layout = impl(base).layout;
   Tensors pieces;
   for (Index start = 0; layout.sizes[dim] > 0 ? start < layout.sizes[dim] : std::ssize(pieces) < empties;) {
-    const Cut cut = {dim, start, std::min(length, layout.sizes[dim] - start), 1, drops_dim};
-    pieces.push_back(detail::view_of(base, cut.of(layout)));
-    start += cut.length;
+    const Slice slice = {dim, start, std::min(length, layout.sizes[dim] - start), 1, drops_dim};
+    pieces.push_back(detail::view_of(base, slice.of(layout)));
+    start += slice.length;
   }
   op.finish_all(pieces, [dim, drops_dim](Backward& pass) {
     Tensors grads;
@@ -147,7 +148,7 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
 Tensor Tensor::squeeze() const {
   Layout layout = impl(*this, "squeeze").layout;
   for (int d = layout.sizes.size() - 1; d >= 0; --d) {
-    if (layout.sizes[d] == 1) layout = Cut{d, 0, 1, 1, true}.of(layout);
+    if (layout.sizes[d] == 1) layout = Slice{d, 0, 1, 1, true}.of(layout);
   }
   return regrouped("squeeze", *this, layout);
 }
@@ -156,7 +157,7 @@ Tensor Tensor::squeeze(std::int64_t dim) const {
   const Layout& layout = impl(*this, "squeeze").layout;
   const int d = wrap_dim("squeeze", dim, layout.sizes.size());
   const bool single = d < layout.sizes.size() && layout.sizes[d] == 1;
-  return regrouped("squeeze", *this, single ? Cut{d, 0, 1, 1, true}.of(layout) : layout);
+  return regrouped("squeeze", *this, single ? Slice{d, 0, 1, 1, true}.of(layout) : layout);
 }
 
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
@@ -222,7 +223,7 @@ Tensor Tensor::narrow(std::int64_t dim, std::int64_t start, std::int64_t length)
     fail("narrow", "expected a range within the {} of dimension {}, got start {} and length {}", count, d, start,
          length);
   }
-  return cut_out("narrow", *this, {d, first, length, 1, false});
+  return sliced("narrow", *this, {d, first, length, 1, false});
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) const {
@@ -230,7 +231,7 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end, std
   if (step < 1) fail("slice", "expected a step of 1 or more, got {}", step);
   const auto within = [count = size(d)](Index i) { return std::clamp<Index>(i < 0 ? i + count : i, 0, count); };
   const Index span = within(end) - within(start);
-  return cut_out("slice", *this, {d, within(start), span > 0 ? (span - 1) / step + 1 : 0, step, false});
+  return sliced("slice", *this, {d, within(start), span > 0 ? (span - 1) / step + 1 : 0, step, false});
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
@@ -239,22 +240,22 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
   if (index < -count || index >= count) {
     fail("select", "expected an index from {} to {} in dimension {}, got {}", -count, count - 1, d, index);
   }
-  return cut_out("select", *this, {d, index < 0 ? index + count : index, 1, 1, true});
+  return sliced("select", *this, {d, index < 0 ? index + count : index, 1, 1, true});
 }
 
 Tensors Tensor::split(std::int64_t length, std::int64_t dim) const {
   if (length < 1) fail("split", "expected a length of 1 or more, got {}", length);
-  return cut_up("split", *this, existing_dim("split", *this, dim), length, 1);
+  return split_along("split", *this, existing_dim("split", *this, dim), length, 1);
 }
 
 Tensors Tensor::chunk(std::int64_t chunks, std::int64_t dim) const {
   if (chunks < 1) fail("chunk", "expected 1 chunk or more, got {}", chunks);
   const int d = existing_dim("chunk", *this, dim);
-  return cut_up("chunk", *this, d, (size(d) - 1) / chunks + 1, chunks);
+  return split_along("chunk", *this, d, (size(d) - 1) / chunks + 1, chunks);
 }
 
 Tensors Tensor::unbind(std::int64_t dim) const {
-  return cut_up("unbind", *this, existing_dim("unbind", *this, dim), 1, 0, true);
+  return split_along("unbind", *this, existing_dim("unbind", *this, dim), 1, 0, true);
 }
 
 }  // namespace tally

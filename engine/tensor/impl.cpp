@@ -55,7 +55,7 @@ Tensor view_of(const Tensor& base, const Layout& layout) {
   return result;
 }
 
-bool is_expendable(const Tensor& tensor) {
+bool is_reusable(const Tensor& tensor) {
   const TensorImpl& self = impl(tensor);
   return self.use_count() == 1 && self.storage.use_count() == 1 && self.layout.is_dense() &&
          self.storage->owned_bytes() == product(self.layout.sizes) * element_size(self.dtype);

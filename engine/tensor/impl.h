@@ -80,7 +80,7 @@ inline Tensor alias(const Tensor& tensor) { return alias(tensor, impl(tensor).la
 Tensor view_of(const Tensor& base, const Layout& layout);
 
 // Whether nobody else can see this tensor's memory, and it fills that memory densely: then it may be overwritten.
-bool is_expendable(const Tensor& tensor);
+bool is_reusable(const Tensor& tensor);
 
 // Copies elements across layouts, types and devices, broadcasting the source. The two must not overlap.
 void copy_elements(const char* operation, const Tensor& to, const Tensor& from);

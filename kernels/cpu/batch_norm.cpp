@@ -40,7 +40,7 @@ class ChannelGroup {
   }
 
   template <class T>
-  PerLane<T> spread(const void* per_channel) const {
+  PerLane<T> broadcast(const void* per_channel) const {
     PerLane<T> values{};
     for_channels([&](Index c, Index lane, Index count) {
       std::fill_n(&values[lane], count, static_cast<const T*>(per_channel)[c]);
@@ -111,7 +111,7 @@ void normalise(const BatchNorm& n, const BatchNormForward& f, const ChannelGroup
     const double rounding = mean[lane] - value_at<T>(n.mean, c);
     formulas.set(lane, count, {0, 0, scale, T(value_at<T>(f.bias, c) - rounding * scale)});
   });
-  const auto centre = group.spread<T>(n.mean);
+  const auto centre = group.broadcast<T>(n.mean);
   group.for_elements([&, x, y = static_cast<T*>(f.y)](Index i, Index lane) {
     y[i] = (x[i] - centre[lane]) * formulas.per_centred[lane] + formulas.constant[lane];
   });
@@ -123,7 +123,7 @@ struct GradientPasses {
   const BatchNorm& n;
   const ChannelGroup& group;
   const T *dy, *g, *x = static_cast<const T*>(n.x);
-  ChannelGroup::PerLane<T> mean = group.spread<T>(n.mean);
+  ChannelGroup::PerLane<T> mean = group.broadcast<T>(n.mean);
 
   // Calls body(channel, its first lane, its lanes, its constants, its sums).
   template <class Body>

@@ -9,21 +9,21 @@
 namespace tally::kernels::cpu {
 namespace {
 
-// Each point of a grid reads the input at the teeth of `taps`, and writes the output at the teeth of `phases`. Along a
+// Each point of a grid reads the input in the window `taps`, and writes the output in the window `phases`. Along a
 // dimension, phase p weighs tap t with element p + first_weight + t * weight_step of the kernel, if it has one.
 struct Correlation {
-  Combs taps, phases;
-  Four grid, kernel, first_weight, weight_step;
+  WindowDims taps, phases;
+  Index4 grid, kernel, first_weight, weight_step;
   Index groups, inputs, outputs;      // channels in each group
   Index input_stride, output_stride;  // between channels, in the weights
 };
 
 Correlation forward_correlation(const Convolution& c) {
   const Window& w = c.window;
-  const Four kernel{1, w.kernel[0], w.kernel[1], w.kernel[2]};
+  const Index4 kernel{1, w.kernel[0], w.kernel[1], w.kernel[2]};
   const Index inputs = c.in_channels / c.groups;
-  return {.taps = input_combs(c),
-          .phases = output_combs(c),
+  return {.taps = input_window(c),
+          .phases = output_window(c),
           .grid = {c.batch, w.output[0], w.output[1], w.output[2]},
           .kernel = kernel,
           .first_weight = {0, 0, 0, 0},
@@ -43,7 +43,7 @@ Correlation data_correlation(const Convolution& c) {
   std::swap(r.inputs, r.outputs);
   std::swap(r.input_stride, r.output_stride);
   for (int d = 1; d < 4; ++d) {
-    Comb &x = r.phases[d], &y = r.taps[d];
+    WindowDim &x = r.phases[d], &y = r.taps[d];
     const Index common = std::gcd(x.stride, x.step), period = x.stride / common;
     y.count = ceil_div(x.count, period);
     y.step = x.step / common;
@@ -61,7 +61,7 @@ Correlation data_correlation(const Convolution& c) {
 
 // The steps of the sums of phases that are computed together, in the order [tap depth, tap row, channel, tap column].
 struct Pass {
-  Four first_tap;  // 1 where the kernel is too short to give these phases a weight for tap 0
+  Index4 first_tap;  // 1 where the kernel is too short to give these phases a weight for tap 0
   const Step* steps;
   Index steps_per_row;
 };
@@ -84,12 +84,12 @@ class Correlator {
  public:
   Correlator(Scratch& scratch, const Correlation& c)
       : c_(c),
-        phases_(tooth_count(c.phases)),
+        phases_(window_size(c.phases)),
         // Phases that all have every tap can share a pass as channels do, which fills blocks when channels are few.
-        together_(phases_ * tooth_count(c.taps) == product(c.kernel) ? phases_ : 1),
+        together_(phases_ * window_size(c.taps) == product(c.kernel) ? phases_ : 1),
         block_(block_rows / std::gcd(block_rows, together_)),
         band_(round_up(even_share(c.outputs, most_rows / std::max(together_, std::min<Index>(phases_, 2))), block_)),
-        chunk_(even_share(c.inputs, most_steps / tooth_count(c.taps))),
+        chunk_(even_share(c.inputs, most_steps / window_size(c.taps))),
         tiling_(c.taps, c.grid,
                 {.channels = chunk_,
                  .array_channels = c.groups * c.inputs,
@@ -107,15 +107,15 @@ class Correlator {
     // The data gradient reads weights across their rows, a few from each cache line. Unless they are small enough to
     // stay in cache, each chunk of them is transposed first.
     const Index taps = product(c.kernel), most = tile_bytes / sizeof(T);
-    turned_ = c.output_stride == taps && c.inputs * c.outputs * taps > most && chunk_ >= lanes<T> &&
-              band_ * taps * chunk_ <= 2 * most;
-    tap_stride_ = turned_ ? chunk_ : 1;
-    input_stride_ = turned_ ? 1 : c.input_stride;
-    output_stride_ = turned_ ? taps * chunk_ : c.output_stride;
+    transposed_ = c.output_stride == taps && c.inputs * c.outputs * taps > most && chunk_ >= lanes<T> &&
+                  band_ * taps * chunk_ <= 2 * most;
+    tap_stride_ = transposed_ ? chunk_ : 1;
+    input_stride_ = transposed_ ? 1 : c.input_stride;
+    output_stride_ = transposed_ ? taps * chunk_ : c.output_stride;
     Step* steps = Workspace<Step>(scratch, 1, (chunk_ + c.inputs % chunk_) * taps / together_)[0];
     for (Index p = 0; p < phases_; ++p) {
       const Index columns = c.phases[3].count, rows = c.phases[2].count;
-      const Four phase{0, p / columns / rows, p / columns % rows, p % columns};
+      const Index4 phase{0, p / columns / rows, p / columns % rows, p % columns};
       phase_weights_[p] = weight_offset(phase[1], phase[2], phase[3]);
       if (p % together_ != 0) continue;
       passes_[2 * p] = plan_pass(phase, chunk_, steps);
@@ -130,10 +130,10 @@ class Correlator {
     const int parts = part_count(units, product(c_.grid) * c_.groups * c_.outputs * per_output);
     const Workspace<T> packed(scratch, parts, tiling_.input_size());
     const Workspace<T> results(scratch, parts, std::min(band_, c_.outputs) * output_.channel_size());
-    const Workspace<T> turned(scratch, parts, turned_ ? band_ * output_stride_ : 0);
+    const Workspace<T> transposed(scratch, parts, transposed_ ? band_ * output_stride_ : 0);
     // No more pieces than tiles, since each piece of a tile packs all of its input.
     for_pieces(parts, tiling_.count() * c_.groups, units, [&](int part, Index unit, Index end) {
-      Buffers buffers{packed[part], results[part], turned[part]};
+      Buffers buffers{packed[part], results[part], transposed[part]};
       while (unit < end) {
         const Index group = unit / blocks % c_.groups, first = unit % blocks,
                     count = std::min(blocks - first, end - unit);
@@ -179,9 +179,9 @@ class Correlator {
           tiling_.pack(buffers.packed, in + input * plane_size(c_.taps), inputs, box, buffers.held);
         }
         const T* chunk = weights + output * c_.output_stride + input * c_.input_stride;
-        if (turned_)
+        if (transposed_)
           Simd<T>::transpose(buffers.weights, chunk_, chunk, c_.input_stride, inputs, job.outputs * c_.output_stride);
-        job.weights = turned_ ? buffers.weights : chunk;
+        job.weights = transposed_ ? buffers.weights : chunk;
         job.first_chunk = input == 0;
         for (Index p = 0; p < phases_; p += together_) sweep(job, p, passes_[2 * p + (inputs < chunk_)]);
       }
@@ -193,7 +193,7 @@ class Correlator {
     return ((d * c_.kernel[2] + h) * c_.kernel[3] + w) * tap_stride_;
   }
 
-  Pass plan_pass(const Four& phase, Index channels, Step*& steps) const {
+  Pass plan_pass(const Index4& phase, Index channels, Step*& steps) const {
     Pass pass{{}, steps, 0};
     for (int d = 1; d < 4; ++d) pass.first_tap[d] = phase[d] + c_.first_weight[d] >= c_.kernel[d];
     const auto weight = [&](int d, Index tap) { return c_.first_weight[d] + tap * c_.weight_step[d]; };
@@ -215,7 +215,7 @@ class Correlator {
   // Leaves out the first and last rows of taps where, for rows [low, high] at depth z of a box, they read only padding.
   std::span<const Step> live_steps(const Pass& pass, const Box& box, Index z, Index low, Index high) const {
     const auto live_taps = [&](int d, Index from, Index to) {
-      const Comb& taps = c_.taps[d];
+      const WindowDim& taps = c_.taps[d];
       Index begin = pass.first_tap[d], end = taps.count;
       while (begin < end && taps.at(box.start[d] + to, begin) < 0) ++begin;
       while (begin < end && taps.at(box.start[d] + from, end - 1) >= taps.size) --end;
@@ -230,7 +230,7 @@ class Correlator {
   }
 
   void sweep(const Job<T>& job, Index first_phase, const Pass& pass) const {
-    const Four& pitch = tiling_.input().pitch;
+    const Index4& pitch = tiling_.input().pitch;
     const Index run = tiling_.run(job.box.extent);
     for (Index row = 0, channel = 0, phase = 0; row < job.outputs * together_; row += most_rows) {
       const Index count = std::min(most_rows, job.outputs * together_ - row);
@@ -259,7 +259,7 @@ class Correlator {
   Index phases_, together_;  // in all, and in a pass
   Index block_, band_;       // output channels: the fewest that fill blocks of rows, and the most held at once
   Index chunk_;              // input channels
-  bool turned_;
+  bool transposed_;
   Index tap_stride_, input_stride_, output_stride_;  // in the weights, as a job sees them
   Tiling tiling_;
   Packing output_;
@@ -286,7 +286,7 @@ void CpuBackend::conv_forward(Scratch& scratch, const Convolution& c, void* y, c
 void CpuBackend::conv_data(Scratch& scratch, const Convolution& c, void* x, const void* y, const void* w,
                            const void* bias) {
   const Correlation r = data_correlation(c);
-  if (std::any_of(r.phases.begin(), r.phases.end(), [](const Comb& p) { return p.count < p.stride; })) {
+  if (std::any_of(r.phases.begin(), r.phases.end(), [](const WindowDim& p) { return p.count < p.stride; })) {
     // Some phases have no taps, and hold the bias alone.
     const Index plane = plane_size(r.phases), sizes[]{c.batch, c.in_channels, plane};
     const Index strides[]{c.in_channels * plane, plane, 1}, bias_strides[]{0, 1, 0};

@@ -17,7 +17,7 @@ struct WeightPlan {
   WeightPlan(const Convolution& c, int threads)
       : inputs(c.in_channels / c.groups),
         outputs(c.out_channels / c.groups),
-        taps(tooth_count(input_combs(c))),
+        taps(window_size(input_window(c))),
         along_grid(outputs < lanes<T>),
         output_block(along_grid ? outputs : even_share(ceil_div(outputs, lanes<T>), 2 * block_vectors) * lanes<T>),
         output_blocks(ceil_div(outputs, output_block)),
@@ -25,14 +25,14 @@ struct WeightPlan {
         input_block(even_share(inputs, elements / (taps * output_block),
                                threads / std::gcd(threads, c.groups * output_blocks))),
         input_blocks(ceil_div(inputs, input_block)),
-        tiling(input_combs(c), {c.batch, c.window.output[0], c.window.output[1], c.window.output[2]},
+        tiling(input_window(c), {c.batch, c.window.output[0], c.window.output[1], c.window.output[2]},
                {.channels = input_block,
                 .array_channels = c.in_channels,
                 .elements = elements,
                 .points = std::min<Index>(elements / 2 / output_block, 4096),
                 .lanes = along_grid ? lanes<T> : 1,
                 .multiply_adds = along_grid ? outputs * taps : 0}),
-        y(tiling.on_grid(output_combs(c), c.out_channels)) {}
+        y(tiling.on_grid(output_window(c), c.out_channels)) {}
 
   static constexpr Index elements = tile_bytes / sizeof(T);
   Index inputs, outputs, taps;  // channels are those of one group
@@ -52,7 +52,7 @@ struct WeightWorker {
   T *x, *y, *sums;
   Step* steps;
   Box held{};
-  Four stepped{};  // the extent that `steps` lists
+  Index4 stepped{};  // the extent that `steps` lists
 
   std::span<const T* const> point_at_rows(const T** pointers, Index first, Index count, Index offset) const {
     for (Index i = 0; i < count; ++i) pointers[i] = x + row_offsets[first + i] + offset;
@@ -92,8 +92,8 @@ struct WeightWorker {
 
   // Lays a box of y out as [point, channel], and lists where each point lies in it and in `x`.
   void transpose_y(const T* y_array, const Box& box, Index channels) {
-    const Combs& grid = plan.y.combs;
-    const Four &extent = box.extent, &pitch = plan.tiling.input().pitch;
+    const WindowDims& grid = plan.y.dims;
+    const Index4 &extent = box.extent, &pitch = plan.tiling.input().pitch;
     const Index rows_at_once = extent[3] == grid[3].size ? extent[2] : 1, block = plan.pitch;
     const bool listed = std::exchange(stepped, extent) == extent;
     Index point = 0;
@@ -115,9 +115,9 @@ struct WeightWorker {
 
 template <class T>
 void weight_gradient(Scratch& scratch, const Convolution& c, T* w, const T* x, const T* y) {
-  const Combs x_combs = input_combs(c);
-  const Index x_plane = plane_size(x_combs), y_plane = plane_size(output_combs(c));
-  const Index row_size = c.in_channels / c.groups * tooth_count(x_combs), size = c.out_channels * row_size;
+  const WindowDims x_combs = input_window(c);
+  const Index x_plane = plane_size(x_combs), y_plane = plane_size(output_window(c));
+  const Index row_size = c.in_channels / c.groups * window_size(x_combs), size = c.out_channels * row_size;
   const int threads = part_count(INT64_MAX, c.batch * y_plane * (c.out_channels + size / multiply_adds_per_element));
   const WeightPlan<T> plan(c, threads);
   // With few blocks, the tiles are shared out too, and each slice of them sums into weights of its own. Small weights

@@ -16,18 +16,19 @@ Index count_below(Index limit, Index stride, Index most) {
 }
 
 // Calls row(place in the buffer, place in the array, length, parity) on each row of a box that lies inside the array.
-// With `zipped`, the two copies along the width count as one dense row, which starts in the copy named by `parity`.
+// With `interleaved`, the two copies along the width count as one dense row, which starts in the copy named by
+// `parity`.
 template <class Row>
-void for_packed_rows(const Packing& p, Index channels, const Box& box, bool zipped, Row row) {
-  const Combs& c = p.combs;
-  const Four array_pitch{p.image_stride, c[2].size * c[3].size, c[3].size, 1};
+void for_packed_rows(const Packing& p, Index channels, const Box& box, bool interleaved, Row row) {
+  const WindowDims& c = p.dims;
+  const Index4 array_pitch{p.image_stride, c[2].size * c[3].size, c[3].size, 1};
   const Index plane = plane_size(c), channel_size = p.channel_size();
-  const auto one_copy = [&](Index buffer, const Four& teeth) {
+  const auto one_copy = [&](Index buffer, const Index4& tap) {
     Index array = 0, parity = 0;
-    Four count, step;
+    Index4 count, step;
     for (int d = 0; d < 4; ++d) {
-      const bool both = zipped && d == 3;
-      const Index start = c[d].at(box.start[d], teeth[d]), stride = both ? 1 : c[d].stride;
+      const bool both = interleaved && d == 3;
+      const Index start = c[d].at(box.start[d], tap[d]), stride = both ? 1 : c[d].stride;
       const Index extent = box.extent[d] << both, first = count_below(-start, stride, extent);
       count[d] = count_below(c[d].size - start, stride, extent) - first;
       if (count[d] <= 0) return;
@@ -36,8 +37,9 @@ void for_packed_rows(const Packing& p, Index channels, const Box& box, bool zipp
       buffer += (first >> both) * p.pitch[d];
       parity = first & both;
     }
-    const Four pitch = p.pitch;
-    if (step[3] == 1 && !zipped && step[2] == count[3] && pitch[2] == count[3]) count[3] *= std::exchange(count[2], 1);
+    const Index4 pitch = p.pitch;
+    if (step[3] == 1 && !interleaved && step[2] == count[3] && pitch[2] == count[3])
+      count[3] *= std::exchange(count[2], 1);
     for (Index image = 0; image < count[0]; ++image) {
       for (Index channel = 0; channel < channels; ++channel) {
         for (Index z = 0; z < count[1]; ++z) {
@@ -50,7 +52,7 @@ void for_packed_rows(const Packing& p, Index channels, const Box& box, bool zipp
   };
   for (Index d = 0; d < c[1].count; ++d) {
     for (Index h = 0; h < c[2].count; ++h) {
-      for (Index w = 0; w < (zipped ? 1 : c[3].count); ++w) {
+      for (Index w = 0; w < (interleaved ? 1 : c[3].count); ++w) {
         one_copy(((d * c[2].count + h) * c[3].count + w) * p.copy_size, {0, d, h, w});
       }
     }
@@ -60,7 +62,7 @@ void for_packed_rows(const Packing& p, Index channels, const Box& box, bool zipp
 // Calls move(element of the buffer, element of the array) on the elements of a box whose width has a stride.
 template <class B, class A, class Move>
 void move_strided(const Packing& p, B* buffer, A* array, Index channels, const Box& box, Move move) {
-  const Comb width = p.combs[3];
+  const WindowDim width = p.dims[3];
   if (width.stride != 2 || width.count != 2 || width.step != 1) {
     return for_packed_rows(p, channels, box, false, [=](Index b, Index a, Index length, Index) {
       for (Index i = 0; i < length; ++i) move(buffer[b + i], array[a + i * width.stride]);
@@ -84,32 +86,32 @@ void move_strided(const Packing& p, B* buffer, A* array, Index channels, const B
 
 }  // namespace
 
-Combs input_combs(const Convolution& c) {
+WindowDims input_window(const Convolution& c) {
   const Window& w = c.window;
-  Combs combs{{{c.batch}}};
-  for (int d = 0; d < 3; ++d) combs[d + 1] = {w.input[d], -w.padding[d], w.stride[d], w.kernel[d], w.dilation[d]};
-  return combs;
+  WindowDims dims{{{c.batch}}};
+  for (int d = 0; d < 3; ++d) dims[d + 1] = {w.input[d], -w.padding[d], w.stride[d], w.kernel[d], w.dilation[d]};
+  return dims;
 }
 
-Combs output_combs(const Convolution& c) {
+WindowDims output_window(const Convolution& c) {
   return {{{c.batch}, {c.window.output[0]}, {c.window.output[1]}, {c.window.output[2]}}};
 }
 
 template <class T>
 void Packing::pack(T* buffer, const T* array, Index channels, const Box& box) const {
-  if (combs[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T& b, T a) { b = a; });
+  if (dims[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T& b, T a) { b = a; });
   for_packed_rows(*this, channels, box, false,
                   [=](Index b, Index a, Index n, Index) { copy_row(buffer + b, array + a, n); });
 }
 
 template <class T>
 void Packing::unpack(const T* buffer, T* array, Index channels, const Box& box) const {
-  if (combs[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T b, T& a) { a = b; });
+  if (dims[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T b, T& a) { a = b; });
   for_packed_rows(*this, channels, box, false,
                   [=](Index b, Index a, Index n, Index) { copy_row(array + a, buffer + b, n); });
 }
 
-Tiling::Tiling(const Combs& taps, const Four& grid, const TileLimits& limits)
+Tiling::Tiling(const WindowDims& taps, const Index4& grid, const TileLimits& limits)
     : taps_(taps), grid_(grid), limits_(limits), tile_(grid) {
   // Start from one whole image and shrink it until it fits, keeping rows long for as long as possible.
   tile_[0] = 1;
@@ -133,9 +135,9 @@ Tiling::Tiling(const Combs& taps, const Four& grid, const TileLimits& limits)
 bool Tiling::fits() const { return input_size() <= limits_.elements && product(tile_) <= limits_.points; }
 
 void Tiling::lay_out() {
-  input_.combs = taps_;
+  input_.dims = taps_;
   for (int d = 0; d < 4; ++d) {
-    const Comb& t = taps_[d];
+    const WindowDim& t = taps_[d];
     // Taps that are a whole number of strides apart share a copy, and read it at different shifts.
     const Index common = std::gcd(t.stride, t.step), copies = std::min(t.count, t.stride / common);
     shift_[d] = t.step / common;
@@ -154,7 +156,7 @@ void Tiling::lay_out() {
       slack_ = limits_.lanes;
       halo_[d] = 0;
     } else {
-      input_.combs[d].count = copies;
+      input_.dims[d].count = copies;
     }
   }
   const Index width = tile_[3] + halo_[3], row = tile_[0] * width, sheet = (tile_[2] + halo_[2]) * row;
@@ -173,10 +175,10 @@ Box Tiling::box(Index tile) const {
 }
 
 Index Tiling::tap_offset(Index d, Index h, Index w) const {
-  const Four tap{0, d, h, w};
+  const Index4 tap{0, d, h, w};
   Index copy = 0, offset = 0;
   for (int i = 1; i < 4; ++i) {
-    const Index copies = input_.combs[i].count;
+    const Index copies = input_.dims[i].count;
     copy = copy * copies + tap[i] % copies;
     offset += tap[i] / copies * shift_[i] * input_.pitch[i];
   }
@@ -184,8 +186,8 @@ Index Tiling::tap_offset(Index d, Index h, Index w) const {
 }
 
 Index Tiling::footprint(Index points) const {
-  const Index rows = std::min(taps_[2].count * points, input_.combs[2].count * (halo_[2] * input_.pitch[2] + points));
-  return taps_[1].count * rows * input_.combs[3].count;
+  const Index rows = std::min(taps_[2].count * points, input_.dims[2].count * (halo_[2] * input_.pitch[2] + points));
+  return taps_[1].count * rows * input_.dims[3].count;
 }
 
 template <class T>
@@ -193,7 +195,7 @@ void Tiling::pack(T* buffer, const T* array, Index channels, const Box& box, Box
   Box reach = box;
   bool padded = false, moved = false;
   for (int d = 1; d < 4; ++d) {
-    const Comb& c = input_.combs[d];
+    const WindowDim& c = input_.dims[d];
     reach.extent[d] += halo_[d];
     padded |= c.at(box.start[d], 0) < 0 || c.at(box.start[d] + reach.extent[d] - 1, c.count - 1) >= c.size;
     moved |= box.start[d] != held.start[d];
@@ -203,9 +205,9 @@ void Tiling::pack(T* buffer, const T* array, Index channels, const Box& box, Box
   held = box;
 }
 
-Packing Tiling::on_grid(const Combs& combs, Index array_channels) const {
+Packing Tiling::on_grid(const WindowDims& dims, Index array_channels) const {
   const Index sheet = round_up(run(tile_), limits_.lanes);
-  return {combs, array_channels * plane_size(combs), {input_.pitch[0], sheet, input_.pitch[2], 1}, tile_[1] * sheet};
+  return {dims, array_channels * plane_size(dims), {input_.pitch[0], sheet, input_.pitch[2], 1}, tile_[1] * sheet};
 }
 
 template void Packing::pack(float*, const float*, Index, const Box&) const;

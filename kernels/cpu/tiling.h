@@ -26,38 +26,38 @@ Index odd_lines(Index count) {
 }
 
 // One value for each of image, depth, height and width.
-using Four = std::array<Index, 4>;
+using Index4 = std::array<Index, 4>;
 
-inline Index product(const Four& f) { return f[0] * f[1] * f[2] * f[3]; }
+inline Index product(const Index4& f) { return f[0] * f[1] * f[2] * f[3]; }
 
-// One dimension of an array, seen from the grid of outputs: `count` places for each grid point, `step` apart.
-struct Comb {
+// One dimension of a window that slides over an array: `count` taps, `step` apart, for each point of the output grid.
+struct WindowDim {
   Index size, origin = 0, stride = 1, count = 1, step = 1;
 
-  Index at(Index point, Index tooth) const { return origin + point * stride + tooth * step; }
+  Index at(Index point, Index tap) const { return origin + point * stride + tap * step; }
 };
 
-using Combs = std::array<Comb, 4>;
+using WindowDims = std::array<WindowDim, 4>;
 
-inline Index plane_size(const Combs& c) { return c[1].size * c[2].size * c[3].size; }
-inline Index tooth_count(const Combs& c) { return c[1].count * c[2].count * c[3].count; }
+inline Index plane_size(const WindowDims& c) { return c[1].size * c[2].size * c[3].size; }
+inline Index window_size(const WindowDims& c) { return c[1].count * c[2].count * c[3].count; }
 
-Combs input_combs(const Convolution&);   // x, with a tooth for each tap
-Combs output_combs(const Convolution&);  // y, which is the grid itself
+WindowDims input_window(const Convolution&);   // x, under the kernel's taps
+WindowDims output_window(const Convolution&);  // y, which is the grid itself
 
 struct Box {
-  Four start, extent;
+  Index4 start, extent;
 };
 
-// A box of an array as it lies in a buffer: [channel, tooth of each comb, depth, height, image, width]. Images lie side
-// by side within a row, so that small ones still fill vectors.
+// A box of an array as it lies in a buffer: [channel, tap of each dimension, depth, height, image, width]. Images lie
+// side by side within a row, so that small ones still fill vectors.
 struct Packing {
-  Combs combs;
+  WindowDims dims;
   Index image_stride;  // in the array
-  Four pitch;          // in the buffer
+  Index4 pitch;        // in the buffer
   Index copy_size;
 
-  Index channel_size() const { return tooth_count(combs) * copy_size; }
+  Index channel_size() const { return window_size(dims) * copy_size; }
 
   // Both skip places outside the array. `array` points at the first channel of the first image.
   template <class T>
@@ -78,11 +78,11 @@ struct TileLimits {
 
 class Tiling {
  public:
-  Tiling(const Combs& taps, const Four& grid, const TileLimits&);
+  Tiling(const WindowDims& taps, const Index4& grid, const TileLimits&);
 
   Index count() const { return product(counts_); }
   Box box(Index tile) const;
-  const Four& largest() const { return tile_; }
+  const Index4& largest() const { return tile_; }
 
   const Packing& input() const { return input_; }
   Index input_size() const { return limits_.channels * input_.channel_size() + slack_; }
@@ -94,24 +94,24 @@ class Tiling {
   void pack(T* buffer, const T* array, Index channels, const Box& box, Box& held) const;
 
   // The span of one depth of a box, first point to last. It takes in the gaps between rows, whose results are dropped.
-  Index run(const Four& extent) const {
+  Index run(const Index4& extent) const {
     return (extent[2] - 1) * input_.pitch[2] + (extent[0] - 1) * input_.pitch[0] + extent[3];
   }
 
   // A packing for an array that is written or read on the grid, with rows that line up with the input's.
-  Packing on_grid(const Combs& combs, Index array_channels) const;
+  Packing on_grid(const WindowDims& dims, Index array_channels) const;
 
  private:
   void lay_out();
   bool fits() const;
 
-  Combs taps_;
-  Four grid_;
+  WindowDims taps_;
+  Index4 grid_;
   TileLimits limits_;
-  Four tile_, counts_;
-  Four shift_;   // how far a tap lies from the previous one in the same copy
-  Four halo_;    // how far a copy reaches beyond the tile
-  Index slack_;  // how far the last vector of the last channel may read beyond it
+  Index4 tile_, counts_;
+  Index4 shift_;  // how far a tap lies from the previous one in the same copy
+  Index4 halo_;   // how far a copy reaches beyond the tile
+  Index slack_;   // how far the last vector of the last channel may read beyond it
   Packing input_;
 };
 

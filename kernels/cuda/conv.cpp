@@ -22,14 +22,14 @@ auto plan_key(const ConvProblem& p) {
 
 // Workspace for one attempt, given back before the next. Queued work may still use it then, but whatever gets the
 // block next is queued later on the same stream.
-class Loan {
+class ScopedScratch {
  public:
-  Loan(Scratch& scratch, std::size_t bytes, bool insist = false) : scratch_(scratch), memory_{nullptr, bytes} {
+  ScopedScratch(Scratch& scratch, std::size_t bytes, bool insist = false) : scratch_(scratch), memory_{nullptr, bytes} {
     if (bytes > 0) memory_.data = insist ? scratch.take(bytes) : scratch.try_take(bytes);
   }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan() {
+  ScopedScratch(const ScopedScratch&) = delete;
+  ScopedScratch& operator=(const ScopedScratch&) = delete;
+  ~ScopedScratch() {
     if (memory_.data) scratch_.give_back(memory_.data);
   }
 
@@ -47,11 +47,11 @@ void order_by_speed(Gpu& gpu, Scratch& scratch, const ConvProblem& problem, cons
   std::vector<Algorithm> by_size = algorithms;
   std::ranges::sort(by_size, std::greater(), &Algorithm::workspace);
   for (const Algorithm& largest : by_size) {
-    const Loan loan(scratch, largest.workspace);
-    if (!loan.granted()) continue;
+    const ScopedScratch scoped(scratch, largest.workspace);
+    if (!scoped.granted()) continue;
     std::vector<int> fastest;
     try {
-      fastest = gpu.measure(problem, arrays, loan.memory());
+      fastest = gpu.measure(problem, arrays, scoped.memory());
     } catch (const Failure&) {
       return;  // the heuristic's order stands, and a lasting error comes back when the convolution runs
     }
@@ -68,13 +68,13 @@ void run_first_usable(Gpu& gpu, Scratch& scratch, const ConvProblem& problem, co
   std::optional<Algorithm> smallest_unfit;
   std::string refusal = "expected a convolution that cuDNN has an algorithm for, got one with none";
   for (auto next = algorithms.begin(); next != algorithms.end(); ++next) {
-    const Loan loan(scratch, next->workspace);
-    if (!loan.granted()) {
+    const ScopedScratch scoped(scratch, next->workspace);
+    if (!scoped.granted()) {
       if (!smallest_unfit || next->workspace < smallest_unfit->workspace) smallest_unfit = *next;
       continue;
     }
     try {
-      gpu.convolve(problem, arrays, next->id, loan.memory());
+      gpu.convolve(problem, arrays, next->id, scoped.memory());
       std::rotate(algorithms.begin(), next, next + 1);
       return;
     } catch (const Failure& failure) {
@@ -82,8 +82,9 @@ void run_first_usable(Gpu& gpu, Scratch& scratch, const ConvProblem& problem, co
     }
   }
   if (!smallest_unfit) throw Failure(refusal);
-  const Loan loan(scratch, smallest_unfit->workspace, true);  // so that the engine reports it as out of memory
-  gpu.convolve(problem, arrays, smallest_unfit->id, loan.memory());
+  // Insisting has the engine report it as out of memory.
+  const ScopedScratch scoped(scratch, smallest_unfit->workspace, true);
+  gpu.convolve(problem, arrays, smallest_unfit->id, scoped.memory());
 }
 
 }  // namespace
@@ -138,13 +139,13 @@ void CudaBackend::convolve(Scratch& scratch, ConvProblem::Pass pass, const Convo
 void CudaBackend::conv_forward(Scratch& scratch, const Convolution& c, void* y, const void* x, const void* w,
                                const void* bias) {
   convolve(scratch, ConvProblem::forward, c, x, w, y);
-  if (bias) spread_bias(scratch, c.dtype, {c.batch, c.out_channels, volume(c.window.output)}, y, bias, true);
+  if (bias) broadcast_bias(scratch, c.dtype, {c.batch, c.out_channels, volume(c.window.output)}, y, bias, true);
 }
 
 void CudaBackend::conv_data(Scratch& scratch, const Convolution& c, void* x, const void* y, const void* w,
                             const void* bias) {
   convolve(scratch, ConvProblem::data, c, x, w, y);
-  if (bias) spread_bias(scratch, c.dtype, {c.batch, c.in_channels, volume(c.window.input)}, x, bias, true);
+  if (bias) broadcast_bias(scratch, c.dtype, {c.batch, c.in_channels, volume(c.window.input)}, x, bias, true);
 }
 
 void CudaBackend::conv_weight(Scratch& scratch, const Convolution& c, void* w, const void* x, const void* y) {

@@ -55,7 +55,7 @@ class CudaBackend final : public Backend {
   };
 
   // out[outer, length, inner] = bias[length], plus the old `out` if `add`.
-  void spread_bias(Scratch&, DType, const Axis&, void* out, const void* bias, bool add);
+  void broadcast_bias(Scratch&, DType, const Axis&, void* out, const void* bias, bool add);
   void convolve(Scratch&, ConvProblem::Pass, const Convolution&, const void* x, const void* w, const void* y);
   Plan& plan_for(Scratch&, const ConvProblem&, const ConvArrays&);
 

@@ -21,7 +21,7 @@ Gemm::Factor transpose_of(const Matrices& x, Index rows, Index columns) {
 void CudaBackend::matmul(Scratch& scratch, const Matmul& p) {
   Memory workspace = {scratch.try_take(gpu_.limits().blas_workspace), gpu_.limits().blas_workspace};
   if (!workspace.data) workspace = {scratch.take(least_blas_workspace), least_blas_workspace};
-  if (p.bias) spread_bias(scratch, p.dtype, {p.batch * p.m, p.n, 1}, p.out, p.bias, p.accumulate);
+  if (p.bias) broadcast_bias(scratch, p.dtype, {p.batch * p.m, p.n, 1}, p.out, p.bias, p.accumulate);
   const std::lock_guard guard(library_lock_);
   gpu_.gemm({.dtype = p.dtype,
              .batch = p.batch,
@@ -36,7 +36,8 @@ void CudaBackend::matmul(Scratch& scratch, const Matmul& p) {
             workspace);
 }
 
-void CudaBackend::spread_bias(Scratch& scratch, DType dtype, const Axis& axis, void* out, const void* bias, bool add) {
+void CudaBackend::broadcast_bias(Scratch& scratch, DType dtype, const Axis& axis, void* out, const void* bias,
+                                 bool add) {
   const Index sizes[] = {axis.outer, axis.length, axis.inner};
   const Index dense[] = {axis.length * axis.inner, axis.inner, 1}, along[] = {0, 1, 0};
   map(scratch, {add ? Formula::add : Formula::identity, dtype, 3, sizes, out, dense, {{{bias, along}, {out, dense}}}});
