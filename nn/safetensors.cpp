@@ -92,11 +92,10 @@ struct WeightsHeader {
 
 // Asked only once the header has failed, because a length can look like any magic number.
 void reject_other_formats(const DataFile& file) {
-  const std::string_view head = file.head();
-  if ((head.starts_with("PK\3\4") && head.find("data.pkl") != head.npos) || head.starts_with("\x80\2\x8a\x0a")) {
+  if (looks_like(file, detail::FileFormat::torch_save)) {
     file.reject("expected safetensors, got a file from torch.save; convert it with safetensors.torch.save_file");
   }
-  if (head.find("\"weight_map\"") != head.npos) {
+  if (looks_like(file, detail::FileFormat::shard_index)) {
     file.reject("expected safetensors, got the index of a sharded model; load each file that it names");
   }
   const std::string kind = wrong_kind_of_binary(file);

@@ -227,20 +227,14 @@ class FileBuffer final : public std::streambuf {
 
 // What the first bytes show a file to be, if that is no snapshot. Checkpoints and traces can be too large to parse.
 std::string mistaken_kind(const DataFile& file) {
-  using namespace std::string_view_literals;
-  const std::string_view head = file.head();
-  const auto has = [&](std::string_view part) { return head.find(part) != head.npos; };
-  if ((head.starts_with("PK") && has("data.pkl")) || has("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")) {
-    return "a model checkpoint from torch.save()";
-  }
-  if (head.size() > 10 && head.substr(4).starts_with("\0\0\0\0{\""sv))
-    return "a model checkpoint in safetensors format";
-  if (has("\"traceEvents\"") || has("\"schemaVersion\"")) return profiler_trace;
-  if (head.starts_with("\x80")) return "";
-  if (head.starts_with("(d") || head.starts_with("}q")) return "a pickle of protocol 0 or 1; save it with protocol 4";
-  if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff")) return "UTF-16 text; save it as UTF-8";
-  const std::size_t first = head.find_first_not_of("\xef\xbb\xbf \t\r\n");
-  if (!head.empty() && (first == head.npos || head[first] == '{' || head[first] == '[')) return wrong_kind(file);
+  if (looks_like(file, FileFormat::torch_save)) return "a model checkpoint from torch.save()";
+  if (looks_like(file, FileFormat::safetensors)) return "a model checkpoint in safetensors format";
+  if (looks_like(file, FileFormat::profiler_trace)) return profiler_trace;
+  if (looks_like(file, FileFormat::pickle)) return "";
+  if (looks_like(file, FileFormat::old_pickle)) return "a pickle of protocol 0 or 1; save it with protocol 4";
+  if (marked_encoding(file).starts_with("UTF-16")) return "UTF-16 text; save it as UTF-8";
+  if (marked_encoding(file).starts_with("UTF-32")) return "UTF-32 text; save it as UTF-8";
+  if (looks_like(file, FileFormat::json)) return wrong_kind(file);
   const std::string kind = wrong_kind_of_binary(file);
   return kind.empty() ? "neither a pickle nor JSON" : kind;
 }

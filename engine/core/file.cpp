@@ -15,6 +15,8 @@
 namespace tally::detail {
 namespace {
 
+using namespace std::string_view_literals;
+
 // A new file beside the target, which replaces the target once it is whole and vanishes otherwise.
 class AtomicFile {
  public:
@@ -120,8 +122,32 @@ void DataFile::read(void* out, std::int64_t count) {
   if (done != count) reject("expected {} more bytes, got {}; the file is truncated", count, done);
 }
 
+bool looks_like(const DataFile& file, FileFormat format) {
+  const std::string_view head = file.head();
+  const auto has = [&](std::string_view part) { return head.find(part) != head.npos; };
+  const std::size_t first = head.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  switch (format) {
+    case FileFormat::pickle: return head.starts_with("\x80");
+    case FileFormat::old_pickle: return head.starts_with("(d") || head.starts_with("}q");
+    case FileFormat::json: return !head.empty() && (first == head.npos || head[first] == '{' || head[first] == '[');
+    case FileFormat::torch_save:  // a zip archive or, before PyTorch 1.6, a pickle that starts with a magic number
+      return (head.starts_with("PK") && has("data.pkl")) || head.starts_with("\x80\2\x8a\x0a") ||
+             has("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
+    case FileFormat::safetensors: return head.size() > 10 && head.substr(4).starts_with("\0\0\0\0{\""sv);
+    case FileFormat::shard_index: return has("\"weight_map\"");
+    case FileFormat::profiler_trace: return has("\"traceEvents\"") || has("\"schemaVersion\"");
+  }
+  return false;
+}
+
+std::string_view marked_encoding(const DataFile& file) {
+  if (file.head().starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
+  if (file.head().starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
+  if (file.head().starts_with("\xff\xfe")) return "UTF-16LE";
+  return file.head().starts_with("\xfe\xff") ? "UTF-16BE" : "";
+}
+
 std::string wrong_kind(const DataFile& file) {
-  using namespace std::string_view_literals;
   const std::string_view head = file.head();
   const auto at = [&](std::size_t offset, std::string_view magic) {
     return head.size() > offset && head.substr(offset).starts_with(magic);

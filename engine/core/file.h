@@ -44,6 +44,12 @@ class DataFile {
   std::string head_;
 };
 
+// Every signature by which a file is recognised is behind these four functions. A file may look like several formats,
+// so each reader asks about those that it takes, or has a remedy for.
+enum class FileFormat : std::uint8_t { pickle, old_pickle, json, torch_save, safetensors, shard_index, profiler_trace };
+bool looks_like(const DataFile& file, FileFormat format);
+// The UTF-16 or UTF-32 that a byte-order mark declares, as iconv names it; otherwise empty.
+std::string_view marked_encoding(const DataFile& file);
 // Names what people hand over in place of data, such as an archive or an error page, with the remedy.
 // Empty if the file is none of these.
 std::string wrong_kind(const DataFile& file);
