@@ -18,6 +18,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+include(cmake/Unicode.cmake)
 include(cmake/Backtrace.cmake)
 
 add_subdirectory(kernels)
@@ -30,7 +31,7 @@ target_compile_features(tallygrad PUBLIC cxx_std_20)
 target_include_directories(tallygrad PUBLIC "$<BUILD_INTERFACE:${tally_include_dirs}>"
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tallygrad PRIVATE tallygrad_internal tallygrad_cpu fmt::fmt
-                                        nlohmann_json::nlohmann_json ZLIB::ZLIB libbacktrace ${CMAKE_DL_LIBS})
+                                        nlohmann_json::nlohmann_json ZLIB::ZLIB tallygrad_unicode libbacktrace ${CMAKE_DL_LIBS})
 # A tail call would take the frame that stores a reference off the stack.
 target_compile_options(tallygrad PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fno-optimize-sibling-calls>)
 # Every operation calls across files and reads thread-local state, so neither may go through the dynamic linker.

@@ -12,6 +12,7 @@ build_needs=(
   "libcli11-dev|reads command lines|has_header CLI/CLI.hpp"
   "nlohmann-json3-dev|writes JSON|has_header nlohmann/json.hpp"
   "zlib1g-dev|reads gzipped data sets|has_header zlib.h"
+  "libutf8proc-dev|splits text into words|has_header utf8proc.h"
 )
 test_needs=("catch2|the test framework|has_header catch2" "patch|solves the lab's exercises|command -v patch")
 

@@ -72,7 +72,7 @@ void split_into_words(const std::u32string& characters, std::int64_t longest, Te
   for (std::size_t i = 0; i <= characters.size(); ++i) {
     const char32_t c = i < characters.size() ? characters[i] : '\n';
     if (detail::is_letter_or_digit(c)) {
-      detail::append_utf8(word, detail::fold_case(c));
+      detail::append_lower(word, c);
       continue;
     }
     // "don't" and "3.14" are single words.

@@ -34,6 +34,12 @@ TEST_CASE("Text is split into paragraphs, sentences and lower-case words", "[tex
   CHECK(read_back("One, two. \"Three?!\" Don't...\n-- 3.14 'is' pi") == "one two | three | don't |\n3.14 is pi |\n");
   CHECK(read_back("ŁÓDŹ Ελλάδα МОСКВА 你好。🙂 ok") == "łódź ελλάδα москва 你好 | ok |\n");
   CHECK(read_back(wide(u"\ufeff𠮷 🙂 a", false)) == "𠮷 a |\n");
+  CHECK(read_back("Straße ΟΔΟΣ οδος Z\u030cena हिन्दी") == "straße οδοσ οδοσ žena हिन्दी |\n");
+}
+
+TEST_CASE("What no encoding defines only separates words", "[text]") {
+  CHECK(read_back("one\x81two\xc3") == "one twoã |\n");
+  CHECK(read_back(wide(u"\ufeffone\xd800two\xd800", false)) == "one two |\n");
 }
 
 TEST_CASE("Text reads the same in every encoding and with every line ending", "[text]") {

@@ -1,0 +1,12 @@
+# utf8proc and iconv, as the target tallygrad_unicode. Debian 12's utf8proc has no CMake package.
+find_path(TALLY_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(TALLY_UTF8PROC_LIBRARY utf8proc REQUIRED)
+add_library(tallygrad_unicode INTERFACE)
+target_include_directories(tallygrad_unicode SYSTEM INTERFACE ${TALLY_UTF8PROC_INCLUDE_DIR})
+target_link_libraries(tallygrad_unicode INTERFACE ${TALLY_UTF8PROC_LIBRARY})
+
+# glibc has iconv built in, but a prefix such as conda's may hide its header behind GNU libiconv's.
+find_library(TALLY_ICONV_LIBRARY iconv)
+if(TALLY_ICONV_LIBRARY)
+  target_link_libraries(tallygrad_unicode INTERFACE ${TALLY_ICONV_LIBRARY})
+endif()
