@@ -42,6 +42,9 @@ struct Saved {
 
 // Who listens to the gradients that arrive at a node.
 struct Listeners {
+  // Adds a gradient, undefined for zero, to the .grad() of each tensor that receives from that output.
+  void deliver(std::size_t output, Tensor& gradient);
+
   HookList hooks;
   Vector<TensorImpl*> receivers;  // weak: the leaf, or tensors that retain their gradient
   SpinLock receivers_lock;
@@ -72,7 +75,7 @@ class Node : public Object {
   SmallArray<Signature, 1> outputs;
   Vector<Saved> saved;
   bool saved_released = false;
-  bool is_flat = false;                   // its derivative is zero, so it has no use for a gradient
+  bool has_zero_derivative = false;       // so it has no use for a gradient
   std::atomic<std::uint64_t> ran_at = 0;  // the newest serial number when a backward first ran it
 
  private:

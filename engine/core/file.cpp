@@ -15,10 +15,12 @@
 namespace tally::detail {
 namespace {
 
+using namespace std::string_view_literals;
+
 // A new file beside the target, which replaces the target once it is whole and vanishes otherwise.
-class Draft {
+class AtomicFile {
  public:
-  Draft(const char* operation, const std::filesystem::path& path) : operation_(operation), path_(path.string()) {
+  AtomicFile(const char* operation, const std::filesystem::path& path) : operation_(operation), path_(path.string()) {
     struct stat old = {};
     const bool exists = stat(path.c_str(), &old) == 0;
     require(exists ? access(path.c_str(), W_OK) == 0 : errno == ENOENT && !path.empty());
@@ -33,29 +35,29 @@ class Draft {
     while (std::filesystem::is_symlink(target_))
       target_ = target_.parent_path() / std::filesystem::read_symlink(target_);
     do {  // a process in another container may have the same number
-      draft_ = target_.parent_path() / text(".tally-{}-{}.part", getpid(), count++);
-      file_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      temporary_ = target_.parent_path() / text(".tally-{}-{}.part", getpid(), count++);
+      file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     } while (file_ < 0 && errno == EEXIST);
     require(file_ >= 0);
     if (exists) fchmod(file_, old.st_mode & 0777);
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile() {
     if (file_ >= 0) close(file_);
-    if (!draft_.empty()) unlink(draft_.c_str());
+    if (!temporary_.empty()) unlink(temporary_.c_str());
   }
 
   void finish(std::string_view bytes) {
-    if (draft_.empty()) file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (temporary_.empty()) file_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
     require(file_ >= 0);
     while (!bytes.empty()) {
       const ssize_t done = write(file_, bytes.data(), bytes.size());
       require(done >= 0 || errno == EINTR);
       bytes.remove_prefix(std::max<ssize_t>(done, 0));
     }
-    require(draft_.empty() || (fsync(file_) == 0 && rename(draft_.c_str(), target_.c_str()) == 0));
-    draft_.clear();
+    require(temporary_.empty() || (fsync(file_) == 0 && rename(temporary_.c_str(), target_.c_str()) == 0));
+    temporary_.clear();
   }
 
  private:
@@ -67,17 +69,19 @@ class Draft {
 
   const char* operation_;
   std::string path_;
-  std::filesystem::path target_, draft_;  // both empty for a pipe or a device
+  std::filesystem::path target_, temporary_;  // both empty for a pipe or a device
   int file_ = -1;
 };
 
 }  // namespace
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, const char* operation) {
-  Draft(operation, path).finish(bytes);
+  AtomicFile(operation, path).finish(bytes);
 }
 
-void check_writable(const std::filesystem::path& path, const char* operation) { const Draft trial(operation, path); }
+void check_writable(const std::filesystem::path& path, const char* operation) {
+  const AtomicFile trial(operation, path);
+}
 
 DataFile::DataFile(const char* operation, const std::filesystem::path& path, std::int64_t limit)
     : operation_(operation), path_(path.string()), stream_(nullptr, gzclose) {
@@ -118,8 +122,32 @@ void DataFile::read(void* out, std::int64_t count) {
   if (done != count) reject("expected {} more bytes, got {}; the file is truncated", count, done);
 }
 
+bool looks_like(const DataFile& file, FileFormat format) {
+  const std::string_view head = file.head();
+  const auto has = [&](std::string_view part) { return head.find(part) != head.npos; };
+  const std::size_t first = head.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  switch (format) {
+    case FileFormat::pickle: return head.starts_with("\x80");
+    case FileFormat::old_pickle: return head.starts_with("(d") || head.starts_with("}q");
+    case FileFormat::json: return !head.empty() && (first == head.npos || head[first] == '{' || head[first] == '[');
+    case FileFormat::torch_save:  // a zip archive or, before PyTorch 1.6, a pickle that starts with a magic number
+      return (head.starts_with("PK") && has("data.pkl")) || head.starts_with("\x80\2\x8a\x0a") ||
+             has("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
+    case FileFormat::safetensors: return head.size() > 10 && head.substr(4).starts_with("\0\0\0\0{\""sv);
+    case FileFormat::shard_index: return has("\"weight_map\"");
+    case FileFormat::profiler_trace: return has("\"traceEvents\"") || has("\"schemaVersion\"");
+  }
+  return false;
+}
+
+std::string_view marked_encoding(const DataFile& file) {
+  if (file.head().starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
+  if (file.head().starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
+  if (file.head().starts_with("\xff\xfe")) return "UTF-16LE";
+  return file.head().starts_with("\xfe\xff") ? "UTF-16BE" : "";
+}
+
 std::string wrong_kind(const DataFile& file) {
-  using namespace std::string_view_literals;
   const std::string_view head = file.head();
   const auto at = [&](std::size_t offset, std::string_view magic) {
     return head.size() > offset && head.substr(offset).starts_with(magic);

@@ -1,10 +1,9 @@
 #include "tally/engine/ops/map.h"
+#include "tally/engine/tensor/checks.h"
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
-
-#include "tally/kernels/formulas.h"
+#include <utility>
 
 namespace tally::detail {
 namespace {
@@ -51,7 +50,7 @@ Tensor evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, do
   const int needs = needs_of(rule, op);
   if (needs & Partial::a) op.save(slot_a, Access::tensor(a));
   if (needs & Partial::b) op.save(slot_b, Access::tensor(b));
-  if (!(op.wants(0) && rule.by_a.compute) && !(op.wants(1) && rule.by_b.compute)) op.set_flat();
+  if (!(op.wants(0) && rule.by_a.compute) && !(op.wants(1) && rule.by_b.compute)) op.set_zero_derivative();
   Tensor y = choose_output();
   if (needs & Partial::y) op.save_output(slot_y, y);
   const int number_at = is_number(a) ? 0 : is_number(b) ? 1 : -1;
@@ -64,7 +63,7 @@ Tensor evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, do
   return y;
 }
 
-// An expendable operand's buffer as a result. Its tensor object serves too, unless hooks or a .grad() belong to it.
+// A reusable operand's buffer as a result. Its tensor object serves too, unless hooks or a .grad() belong to it.
 Tensor recycled(const Tensor& operand) {
   TensorImpl& self = impl(operand);
   if (self.grad.defined() || self.frozen || (self.edge.node && self.edge.node->listeners())) return alias(operand);
@@ -85,13 +84,13 @@ Tensor recycled(const Tensor& operand) {
 
   Op op(rule.name, {&ta, &tb});
   Tensor result = evaluate(rule, op, a, b, c, [&] {
-    // Saving an operand has given its storage a second owner, so it is not expendable.
+    // Saving an operand has given its storage a second owner, so it is not reusable.
     for (const Tensor* operand : {&ta, &tb}) {
-      if (operand->defined() && is_expendable(*operand) && shape(*operand) == sizes) return recycled(*operand);
+      if (operand->defined() && is_reusable(*operand) && shape(*operand) == sizes) return recycled(*operand);
     }
     return allocate(rule.name, sizes, any);
   });
-  // Arguments live to the end of the caller's expression, where they would keep the result from being expendable.
+  // Arguments live to the end of the caller's expression, where they would keep the result from being reusable.
   for (Operand* operand : {&a, &b}) Access::tensor(*operand) = Tensor();
   return result;
 }
@@ -146,16 +145,21 @@ const Tensor& map_in_place(const Rule& rule, const Tensor& target) {
 
 DType promoted_type(const char* operation, const Operand& a, const Operand& b) {
   if (is_number(a) && is_number(b)) fail(operation, "expected at least one tensor, got two numbers");
-  // Any real beats an integer. Then a tensor with dimensions beats a scalar, which beats a number. Then f64 wins.
-  const auto claim = [&](const Operand& operand) {
+  // Any real beats an integer. Then a tensor with dimensions beats a scalar, which beats a number. Then the wider wins.
+  const auto type_and_priority = [&](const Operand& operand) {
     if (const auto& number = Access::number(operand); number.dtype) {
-      return std::tuple(is_floating_point(*number.dtype), 0,
-                        is_floating_point(*number.dtype) ? DType::f32 : DType::i64);
+      return std::pair(is_floating_point(*number.dtype) ? DType::f32 : DType::i64, 0);
     }
     const TensorImpl& tensor = impl(Access::tensor(operand), operation);
-    return std::tuple(is_floating_point(tensor.dtype), tensor.layout.sizes.empty() ? 1 : 2, tensor.dtype);
+    return std::pair(tensor.dtype, tensor.layout.sizes.empty() ? 1 : 2);
   };
-  return std::get<DType>(std::max(claim(a), claim(b)));
+  const auto [type_a, priority_a] = type_and_priority(a);
+  const auto [type_b, priority_b] = type_and_priority(b);
+  if (type_a == type_b) return type_a;
+  if (is_floating_point(type_a) != is_floating_point(type_b) || priority_a == priority_b) {
+    return promote_types(type_a, type_b);
+  }
+  return priority_a > priority_b ? type_a : type_b;
 }
 
 void cast(const char* operation, Operand& operand, DType dtype) {
