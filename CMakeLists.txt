@@ -20,27 +20,28 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(cmake/Unicode.cmake)
 include(cmake/Backtrace.cmake)
+include(cmake/Embed.cmake)
 
+# Every operation calls across files and reads thread-local state, so neither may go through the dynamic linker.
+set(tally_library_options -fno-semantic-interposition -fvisibility-inlines-hidden -ftls-model=initial-exec)
 add_subdirectory(kernels)
+add_subdirectory(analysis)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS engine/*.cpp nn/*.cpp analysis/*.cpp)
+# One shared library, since a stack's frames are told from the user's by the file that they are in.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS engine/*.cpp nn/*.cpp analysis/collect/*.cpp)
+get_target_property(analysis_sources tallygrad_analysis SOURCES)
+list(REMOVE_ITEM library_sources ${analysis_sources})
 add_library(tallygrad SHARED ${library_sources})
 add_library(tallygrad::tallygrad ALIAS tallygrad)
 set_target_properties(tallygrad PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(tallygrad PUBLIC cxx_std_20)
 target_include_directories(tallygrad PUBLIC "$<BUILD_INTERFACE:${tally_include_dirs}>"
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(tallygrad PRIVATE tallygrad_internal tallygrad_cpu fmt::fmt
-                                        nlohmann_json::nlohmann_json ZLIB::ZLIB tallygrad_unicode libbacktrace ${CMAKE_DL_LIBS})
+target_link_libraries(tallygrad PRIVATE tallygrad_analysis tallygrad_cpu tallygrad_unicode libbacktrace ${CMAKE_DL_LIBS})
 # A tail call would take the frame that stores a reference off the stack.
 target_compile_options(tallygrad PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fno-optimize-sibling-calls>)
-# Every operation calls across files and reads thread-local state, so neither may go through the dynamic linker.
-target_compile_options(tallygrad PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden -ftls-model=initial-exec)
+target_compile_options(tallygrad PRIVATE ${tally_library_options})
 target_link_options(tallygrad PRIVATE LINKER:-Bsymbolic-functions)
-include(cmake/Embed.cmake)
-file(GLOB page_files RELATIVE ${PROJECT_SOURCE_DIR} analysis/report/*.html analysis/report/*.css analysis/report/*.js)
-tally_embed(tallygrad page_files ${page_files})
-tally_embed(tallygrad lesson_files docs/lessons.md)
 include(cmake/Cuda.cmake)
 
 if(TALLY_SCENARIOS OR TALLY_TESTS)

@@ -2,7 +2,7 @@
 function(tally_embed target name)
   set(code "#pragma once\n#include <string_view>\nnamespace tally::detail::embedded {\n")
   foreach(file IN LISTS ARGN)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
     file(READ ${PROJECT_SOURCE_DIR}/${file} text)
     get_filename_component(identifier ${file} NAME)
     string(MAKE_C_IDENTIFIER ${identifier} identifier)

@@ -9,7 +9,8 @@ std::string advice_for(Fix fix, const Finding& finding) {
   switch (fix) {
     case Fix::detach_history:
       return "detach() what is stored or added there, or use item() or NoGrad. Gradients then stop at the step.";
-    case Fix::zero_gradients: return "call zero_grad() every step, or take the gradient with grad(), which accumulates nothing.";
+    case Fix::zero_gradients:
+      return "call zero_grad() every step, or take the gradient with grad(), which accumulates nothing.";
     case Fix::store_without_graph: return "store its item() or detach() there, or compute it under NoGrad.";
     case Fix::bound_container: return "let go of the old ones that are stored there, or store plain numbers.";
     case Fix::bound_tensor: return "bound or clear the tensor stored there, which is larger every time.";

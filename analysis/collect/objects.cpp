@@ -66,7 +66,8 @@ struct EdgeLister final : EdgeVisitor {
     std::uintptr_t address;
   };
   void operator()(const Handle& ref, const char* role) override {
-    if (const Object* to = ref.object()) edges.push_back({from, to->serial(), role, reinterpret_cast<std::uintptr_t>(&ref)});
+    if (const Object* to = ref.object())
+      edges.push_back({from, to->serial(), role, reinterpret_cast<std::uintptr_t>(&ref)});
   }
   VertexId from = 0;
   std::vector<Listed> edges;
@@ -97,7 +98,8 @@ Vertex vertex_of(const Object& object) {
 }
 
 // The edges that objects list, and then every other traced handle: a member of the object that it lies in, or a root.
-std::vector<Link> links_of(const EdgeLister& lister, const Trace& trace, const LiveObjects& live, const OwnedRanges& ranges) {
+std::vector<Link> links_of(const EdgeLister& lister, const Trace& trace, const LiveObjects& live,
+                           const OwnedRanges& ranges) {
   const auto link_of = [](VertexId from, VertexId to, const char* role, const Trace::Store& store) {
     return Link{from, to, role, store.site, store.made_at, store.moved_from, store.order};
   };
@@ -110,7 +112,8 @@ std::vector<Link> links_of(const EdgeLister& lister, const Trace& trace, const L
   }
   for (const auto& [address, store] : unlisted) {
     const VertexId around = ranges.owner_of(address);
-    links.push_back(link_of(around != nobody ? around : live.find(store->hook), live.find(store->target), "member", *store));
+    links.push_back(
+        link_of(around != nobody ? around : live.find(store->hook), live.find(store->target), "member", *store));
   }
   std::sort(links.begin() + std::ssize(lister.edges), links.end(), [](const Link& a, const Link& b) {
     return std::tie(a.from, a.to, a.order) < std::tie(b.from, b.to, b.order);

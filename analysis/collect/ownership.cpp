@@ -21,8 +21,8 @@ std::string handles_of(const OwnershipGraph& graph, VertexId id) {
   const auto handles = graph.links_from(nobody);
   auto link = std::ranges::lower_bound(handles, id, {}, &Link::to);
   for (; link != handles.end() && link->to == id && named < most_named; ++link) {
-    if (detail::user_lines(link->site).empty()) continue;
-    places += (named++ > 0 ? ", " : "") + detail::short_name(detail::user_lines(link->site)[0]);
+    if (detail::user_lines(link->holder).empty()) continue;
+    places += (named++ > 0 ? ", " : "") + detail::short_name(detail::user_lines(link->holder)[0]);
   }
   if (named > 0) places = text(" ({}{})", places, named < count ? text(", and {} more", count - named) : "");
   return text("{} handle{}{}", count, count == 1 ? "" : "s", places);

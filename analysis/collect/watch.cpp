@@ -39,7 +39,8 @@ bool Watch::heap_has_risen() const {
 // suspicion, and further ones, ever more rarely, while the loop is judged to grow.
 void Watch::steer_tracing() {
   if (round_) {
-    if (round_->measuring) round_->measured_rise += sampler_.readings().back().all.foreign_bytes.value_or(0) - round_->heap_before;
+    if (round_->measuring)
+      round_->measured_rise += sampler_.readings().back().all.foreign_bytes.value_or(0) - round_->heap_before;
     const std::int64_t traced = steps() - round_->from;
     const bool ends = steps() == round_->until;
     if (!last_step_ && (ends || (traced >= 4 && std::has_single_bit(static_cast<std::uint64_t>(traced))))) {
@@ -79,7 +80,8 @@ std::vector<Finding> Watch::diagnose(const GrowthRates& rates) const {
     }
   }
   for (Finding& finding : found) finding.step = steps();
-  std::ranges::stable_sort(found, std::greater(), [](const Finding& each) { return each.tensor_bytes + each.host_bytes; });
+  std::ranges::stable_sort(found, std::greater(),
+                           [](const Finding& each) { return each.tensor_bytes + each.host_bytes; });
   return found;
 }
 

@@ -11,10 +11,10 @@ struct Leak {
   Cause cause;
   Fix fix;
   HolderKey holder;
-  VertexIds held;                     // what the holder refers to
-  VertexIds freed;                    // what the fix would free
-  VertexIds path;                     // from the holder towards the memory
-  VertexId possible_owner = nobody;   // an object among the held that the holder may be part of
+  VertexIds held;                         // what the holder refers to
+  VertexIds freed;                        // what the fix would free
+  VertexIds path;                         // from the holder towards the memory
+  VertexId possible_owner = nobody;       // an object among the held that the holder may be part of
   std::set<HolderKey> accounts_for = {};  // other places that only pass this leak on
 };
 using Leaks = std::vector<Leak>;

@@ -8,9 +8,9 @@ namespace {
 
 // What the held objects keep alive, of all that was made in the loop.
 struct Contents {
-  std::int64_t stored = 0;        // tensor bytes
-  std::int64_t graph_bytes = 0;   // of the nodes themselves
-  std::int64_t out_of_view = 0;   // bytes in the tensors' storages that the tensors do not show
+  std::int64_t stored = 0;       // tensor bytes
+  std::int64_t graph_bytes = 0;  // of the nodes themselves
+  std::int64_t out_of_view = 0;  // bytes in the tensors' storages that the tensors do not show
 };
 
 Contents contents_of(const Evidence& evidence, const VertexIds& held) {
@@ -24,7 +24,8 @@ Contents contents_of(const Evidence& evidence, const VertexIds& held) {
     if (graph[id].kind != VertexKind::tensor) continue;
     const VertexId storage = graph.storage_of(id);
     if (storage == nobody || !evidence.is_traced(storage)) continue;
-    contents.out_of_view += (storages.insert(storage).second ? graph[storage].tensor_bytes : 0) - graph[id].viewed_bytes;
+    contents.out_of_view +=
+        (storages.insert(storage).second ? graph[storage].tensor_bytes : 0) - graph[id].viewed_bytes;
   }
   return contents;
 }

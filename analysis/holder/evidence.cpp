@@ -8,7 +8,7 @@ namespace tally::detail {
 // A leak has survivors from several steps, spread over the whole trace. A bounded ring has only recent ones, and a
 // warm-up only early ones.
 bool Evidence::piles_up(const VertexIds& held) const {
-  constexpr std::size_t fewest_steps = 3, fewest_if_lenient = 2;
+  constexpr std::size_t fewest_births = 3, fewest_if_lenient = 2;
   constexpr double widest_share = 0.75;  // of the span, for one gap: more is a few recent objects and a stray old one
 
   std::set<std::int64_t> births;
@@ -16,7 +16,7 @@ bool Evidence::piles_up(const VertexIds& held) const {
     if (is_traced(id)) births.insert(graph[id].born);
   }
   if (lenient) return births.size() >= fewest_if_lenient;
-  if (births.size() < fewest_steps) return false;
+  if (births.size() < fewest_births) return false;
   const std::int64_t first = *births.begin(), last = *births.rbegin();
   std::int64_t widest_gap = 1, previous = first;
   for (const std::int64_t step : births) widest_gap = std::max(widest_gap, step - std::exchange(previous, step));

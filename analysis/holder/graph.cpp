@@ -36,7 +36,8 @@ VertexIds OwnershipGraph::roots() const {
 
 VertexId OwnershipGraph::storage_of(VertexId tensor) const {
   const auto next = [&](VertexId id) {
-    const auto link = std::ranges::find(links_from(id), VertexKind::storage, [&](const Link& each) { return vertices_[each.to].kind; });
+    const auto link = std::ranges::find(links_from(id), VertexKind::storage,
+                                        [&](const Link& each) { return vertices_[each.to].kind; });
     return link == links_from(id).end() ? nobody : link->to;
   };
   const VertexId storage = next(tensor);
@@ -74,7 +75,7 @@ VertexIds OwnershipGraph::path(const VertexIds& starts, VertexId goal) const {
 }
 
 VertexIds OwnershipGraph::freed_without(const VertexIds& dropped,
-                                              const std::function<bool(const Link&)>& is_cut) const {
+                                        const std::function<bool(const Link&)>& is_cut) const {
   std::vector<int> lost(size());
   VertexIds freed;
   const auto drop = [&](VertexId id) {

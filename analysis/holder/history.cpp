@@ -38,7 +38,8 @@ Leak history_at(const Evidence& evidence, HolderKey place, const Suspect& suspec
   // Detaching there would have left no link from one step to an earlier one.
   const auto crosses_a_step = [&](const Link& link) {
     if (link.from == nobody || !in_chain[link.to]) return false;
-    return carriers[link.from] || (graph[link.from].kind == VertexKind::node && graph[link.from].born > graph[link.to].born);
+    return carriers[link.from] ||
+           (graph[link.from].kind == VertexKind::node && graph[link.from].born > graph[link.to].born);
   };
   const bool is_gradient = std::ranges::any_of(graph.links(), [&](const Link& link) {
     return carriers[link.to] && link.from != nobody && graph[link.from].kind == VertexKind::tensor;

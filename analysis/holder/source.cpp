@@ -18,6 +18,8 @@ const SourceTable::Entry& SourceTable::at(HolderKey key) const {
   return entry == entries_.end() ? unknown : entry->second;
 }
 
-std::string short_name(const SourceLine& line) { return text("{}:{}", line.file.substr(line.file.rfind('/') + 1), line.line); }
+std::string short_name(const SourceLine& line) {
+  return text("{}:{}", line.file.substr(line.file.rfind('/') + 1), line.line);
+}
 
 }  // namespace tally::detail

@@ -42,7 +42,8 @@ std::string GrowthReport::growth_per_step() const {
   std::vector<std::string> parts;
   if (results_.per_step.tensor_bytes > 0) parts.push_back(format_bytes(results_.per_step.tensor_bytes));
   if (results_.per_step.graph_nodes > 0) parts.push_back(counted(results_.per_step.graph_nodes, "graph node"));
-  if (results_.per_step.objects > results_.per_step.graph_nodes && parts.empty()) parts.push_back(counted(results_.per_step.objects, "object"));
+  if (results_.per_step.objects > results_.per_step.graph_nodes && parts.empty())
+    parts.push_back(counted(results_.per_step.objects, "object"));
   if (const double heap = results_.per_step.foreign_bytes.value_or(0); heap > 0)
     parts.push_back(format_bytes(heap) + " of heap");
   std::string list = parts.empty() ? "nothing" : parts[0];
@@ -71,18 +72,19 @@ std::string GrowthReport::to_json() const {
                         {"host_bytes", finding.host_bytes},
                         {"objects", finding.objects}});
   }
-  const Json json = {{"grows", grows()},
-                     {"steps", steps()},
-                     {"conclusive", results_.conclusive},
-                     {"per_step",
-                      {{"tensor_bytes", json_number(results_.per_step.tensor_bytes)},
-                       {"graph_nodes", json_number(results_.per_step.graph_nodes)},
-                       {"objects", json_number(results_.per_step.objects)},
-                       {"foreign_bytes", results_.per_step.foreign_bytes ? json_number(*results_.per_step.foreign_bytes) : Json()},
-                       {"reserved_bytes", json_number(results_.per_step.reserved_bytes)}}},
-                     {"peak_live_bytes", results_.peak_live_bytes},
-                     {"peak_reserved_bytes", results_.peak_reserved_bytes},
-                     {"findings", findings}};
+  const Json json = {
+      {"grows", grows()},
+      {"steps", steps()},
+      {"conclusive", results_.conclusive},
+      {"per_step",
+       {{"tensor_bytes", json_number(results_.per_step.tensor_bytes)},
+        {"graph_nodes", json_number(results_.per_step.graph_nodes)},
+        {"objects", json_number(results_.per_step.objects)},
+        {"foreign_bytes", results_.per_step.foreign_bytes ? json_number(*results_.per_step.foreign_bytes) : Json()},
+        {"reserved_bytes", json_number(results_.per_step.reserved_bytes)}}},
+      {"peak_live_bytes", results_.peak_live_bytes},
+      {"peak_reserved_bytes", results_.peak_reserved_bytes},
+      {"findings", findings}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "tally/analysis/collect/stacks.h"
+#include "tally/analysis/holder/source.h"
 #include "tally/analysis/report/lessons.h"
 #include "tally/analysis/report/timeline.h"
 #include "tally/analysis/report/wording.h"
@@ -64,8 +64,6 @@ PageRun::Counter rising_counter(const GrowthRates& rates) {
 
 }  // namespace
 
-const Timeline* timeline_of(const GrowthReport& report) { return report.timeline_.get(); }
-
 PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) {
   PageRun run = {.verdict = verdict_of(report),
                  .tone = report.grows()        ? PageRun::Tone::bad
@@ -74,7 +72,7 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
                  .growth = report.grows() ? report.growth_per_step() : "",
                  .kinds = {"parameters", "gradients", "optimizer state", "saved for backward", "other tensors"},
                  .rising = rising_counter(report.per_step())};
-  if (const Timeline* timeline = timeline_of(report)) {
+  if (const auto& timeline = results_of(report).timeline) {
     for (const Timeline::Frame& frame : timeline->frames()) run.frames.push_back(page_frame(frame, report.samples()));
   }
   for (const Finding& finding : findings) run.findings.push_back(page_finding(finding));

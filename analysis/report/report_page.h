@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "tally/analysis/collect/growth.h"
 #include "tally/analysis/report/page.h"
+#include "tally/analysis/report/report.h"
 
 namespace tally::detail {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <map>
 
-#include "tally/analysis/collect/stacks.h"
+#include "tally/analysis/holder/source.h"
 #include "tally/analysis/snapshot/analysis.h"
 #include "tally/engine/core/file.h"
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <numeric>
 
-#include "tally/analysis/collect/growth.h"
 #include "tally/analysis/growth/floor.h"
+#include "tally/analysis/report/report.h"
 #include "tally/analysis/snapshot/analysis.h"
 
 namespace tally::detail::snapshots {

@@ -22,7 +22,8 @@ Evidence summed_loss() {
     links.push_back({.from = id - 1, .to = id});
     if (id > 1) carries.push_back({total_key, id});
   }
-  Evidence evidence = {.graph = {vertices, links, {"Tensor f32[]", "AddBackward0"}}, .carries = carries, .steps = steps};
+  Evidence evidence = {
+      .graph = {vertices, links, {"Tensor f32[]", "AddBackward0"}}, .carries = carries, .steps = steps};
   evidence.sources.add(total_key, {{"train.py", 28, "self.total += loss"}}, "Meter.total");
   return evidence;
 }
@@ -39,7 +40,8 @@ TEST_CASE("a graph written by hand gives a finding and a page") {
   CHECK(finding.host_bytes == 100 * steps);
 
   std::vector<Reading> readings;
-  for (std::int64_t step = 1; step <= steps; ++step) readings.push_back({{.graph_nodes = step, .objects = step + 1}, {}});
+  for (std::int64_t step = 1; step <= steps; ++step)
+    readings.push_back({{.graph_nodes = step, .objects = step + 1}, {}});
   const GrowthReport report({.conclusive = true, .per_step = judge(readings, {}), .findings = {finding}});
   CHECK(report.growth_per_step() == "1 graph node");
   const std::string page = report.to_html();
