@@ -9,8 +9,6 @@
 namespace tally::detail::snapshots {
 namespace {
 
-using Json = nlohmann::json;
-
 // An Input as the iterator that the parser wants. The default one is the end.
 struct Cursor {
   using iterator_category = std::input_iterator_tag;
@@ -41,12 +39,12 @@ class Builder {
   bool number_float(double number, const std::string& /*text*/) { return push_token(document_.real(number)); }
   bool string(const std::string& string) { return push_token(document_.string(string)); }
   bool key(const std::string& key) { return string(key); }
-  bool binary(const Json::binary_t& /*bytes*/) { return null(); }
+  bool binary(const nlohmann::json::binary_t& /*bytes*/) { return null(); }
   bool start_object(std::size_t /*size*/) { return open(); }
   bool start_array(std::size_t /*size*/) { return open(); }
   bool end_object() { return close(Type::dict); }
   bool end_array() { return close(Type::list); }
-  bool parse_error(std::size_t byte, const std::string& /*token*/, const Json::exception& error) {
+  bool parse_error(std::size_t byte, const std::string& /*token*/, const nlohmann::json::exception& error) {
     if (std::cmp_greater(byte, input_.position())) input_.next();  // refuses it as truncated
     const std::string_view why = error.what();
     refuse("expected JSON, got a {}", legible(why.substr(why.find(' ') + 1, 160)));
@@ -93,7 +91,7 @@ class Builder {
 };
 
 std::string json_string(std::string_view string) {
-  return Json(string).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return nlohmann::json(string).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 void write_json(const Document& document, Value value, std::vector<std::string>& strings, std::string& out) {
@@ -119,7 +117,7 @@ void write_json(const Document& document, Value value, std::vector<std::string>&
 Value parse_json(Input& input, Document& document) {
   Builder builder(input, document);
   input.start_token();
-  Json::sax_parse(Cursor{&input}, Cursor(), &builder);
+  nlohmann::json::sax_parse(Cursor{&input}, Cursor(), &builder);
   return builder.root();
 }
 
@@ -132,7 +130,7 @@ std::string to_json(const Document& document, Value root) {
 
 std::string legible(std::string_view string) {
   const bool plain = std::ranges::all_of(string, [](unsigned char c) { return c < 0x80; });
-  std::string valid = plain ? std::string(string) : Json::parse(json_string(string)).get<std::string>();
+  std::string valid = plain ? std::string(string) : nlohmann::json::parse(json_string(string)).get<std::string>();
   std::ranges::replace_if(
       valid, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
   return valid;
