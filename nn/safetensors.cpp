@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <optional>
 
 #include <nlohmann/json.hpp>
 
@@ -58,13 +59,13 @@ struct StoredType {
   std::string_view name;
   int bytes;
   Tensor (*read)(DataFile&, const Dims&, Device);
+  std::optional<DType> saves = {};  // the type that is written as this one
 };
 
-// The first three are in the order of DType.
 constexpr StoredType stored_types[] = {
-    {"F32", 4, read_elements<float>},
-    {"F64", 8, read_elements<double>},
-    {"I64", 8, read_elements<std::int64_t>},
+    {"F32", 4, read_elements<float>, DType::f32},
+    {"F64", 8, read_elements<double>, DType::f64},
+    {"I64", 8, read_elements<std::int64_t>, DType::i64},
     {"F16", 2, read_short_floats<from_half>},
     {"BF16", 2, read_short_floats<from_bfloat>},
     {"I32", 4, read_elements<std::int32_t>},
@@ -207,9 +208,11 @@ std::string header_for(const nn::NamedTensors& tensors, const SafetensorsMetadat
   for (const auto& [name, tensor] : tensors) {
     const Dims shape = tensor.sizes();
     const std::size_t begin = std::exchange(offset, offset + tensor.numel() * element_size(tensor.dtype()));
+    const StoredType* type = std::ranges::find(stored_types, std::optional(tensor.dtype()), &StoredType::saves);
+    if (type == std::end(stored_types))
+      detail::fail(saving, "expected a type that the format has, got {}", tensor.dtype());
     header += detail::text(R"({}{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", header == "{" ? "" : ",",
-                           as_json(name), stored_types[static_cast<int>(tensor.dtype())].name,
-                           as_json(std::vector(shape.begin(), shape.end())), begin, offset);
+                           as_json(name), type->name, as_json(std::vector(shape.begin(), shape.end())), begin, offset);
   }
   header += "}";
   header.resize((header.size() + 7) / 8 * 8, ' ');
