@@ -36,7 +36,7 @@ class Value {
   Type type() const { return static_cast<Type>(bits_ & 7); }
   std::uint32_t index() const { return bits_ >> 3; }
   bool is_number() const { return type() == Type::small || type() == Type::wide; }
-  bool is_container() const { return type() >= Type::list; }
+  bool is_container() const { return type() == Type::list || type() == Type::dict; }
   explicit operator bool() const { return bits_ != 0; }
   bool operator==(const Value&) const = default;  // equal strings are equal values
 

@@ -91,8 +91,9 @@ class Reader {
     history.events.reserve(trace.size());
     for (const Value dict : trace) {
       const std::string_view name = string(find(dict, "action"), "an event's action");
-      const auto known = std::ranges::find(action_names, name == "free" ? "free_completed" : name);
-      Event& event = history.events.emplace_back(Event{static_cast<Action>(known - action_names.begin())});
+      const ActionName* known = std::ranges::find(action_names, name, &ActionName::name);
+      Event& event =
+          history.events.emplace_back(Event{known == std::end(action_names) ? Action::other : known->action});
       if (event.action == Action::other) continue;
       const bool oom = event.action == Action::oom;
       event.size = oom ? std::min<std::uint64_t>(number(dict, "size", 0), most_bytes) : size(dict, "size");
@@ -160,9 +161,16 @@ class Reader {
   }
 
   static const char* kind_of(Value value) {
-    constexpr std::array kinds = {"nothing",  "a number", "a number", "a fraction or a huge number",
-                                  "a string", "a list",   "a dict"};
-    return kinds[static_cast<std::size_t>(value.type())];
+    switch (value.type()) {
+      case Type::none: break;
+      case Type::small:
+      case Type::wide: return "a number";
+      case Type::fraction: return "a fraction or a huge number";
+      case Type::string: return "a string";
+      case Type::list: return "a list";
+      case Type::dict: return "a dict";
+    }
+    return "nothing";
   }
 
   Value find(Value dict, std::string_view key) const { return document_.find(dict, key); }

@@ -1,7 +1,6 @@
 // A memory snapshot, whether PyTorch or this engine recorded it: each device's final state, and the events before it.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -20,10 +19,23 @@ struct Frame {
   std::uint64_t line = 0;
 };
 
-// Of each Action but `other`.
-inline constexpr std::array<std::string_view, 8> action_names = {"alloc",         "free_requested", "free_completed",
-                                                                 "segment_alloc", "segment_free",   "oom",
-                                                                 "segment_map",   "segment_unmap"};
+struct ActionName {
+  Action action;
+  std::string_view name;
+};
+// An action is written under its first name here. A name that is not here is read as `other`.
+inline constexpr ActionName action_names[] = {
+    {Action::alloc, "alloc"},
+    {Action::free_requested, "free_requested"},
+    {Action::free_completed, "free_completed"},
+    {Action::free_completed, "free"},
+    {Action::segment_alloc, "segment_alloc"},
+    {Action::segment_free, "segment_free"},
+    {Action::oom, "oom"},
+    {Action::segment_map, "segment_map"},
+    {Action::segment_unmap, "segment_unmap"},
+    {Action::other, "snapshot"},
+};
 
 struct Event {
   Action action = Action::other;

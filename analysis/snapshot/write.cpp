@@ -1,4 +1,6 @@
 // From a Snapshot to the keys that PyTorch's viewers read.
+#include <algorithm>
+
 #include "tally/analysis/snapshot/document.h"
 
 namespace tally::detail::snapshots {
@@ -31,7 +33,7 @@ class Writer {
   Value of(std::string_view string) { return document_.string(string); }
 
   Value of(const Event& event) {
-    return dict({{"action", of(event.action == Action::other ? "snapshot" : action_names[std::size_t(event.action)])},
+    return dict({{"action", of(std::ranges::find(action_names, event.action, &ActionName::action)->name)},
                  {event.action == Action::oom ? "device_free" : "addr", of(event.address)},
                  {"size", of(event.size)},
                  {"stream", of(event.stream)},
