@@ -1,5 +1,4 @@
-// `tally snapshot FILE`: its flags, and printing. It needs no tensor or scenario, so other front ends can compile it
-// too.
+// `tally snapshot FILE`: its flags, and printing. It needs no tensor or scenario, so any front end can compile it.
 #include "snapshot.h"
 
 #include <fmt/format.h>

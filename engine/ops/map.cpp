@@ -1,9 +1,10 @@
 #include "tally/engine/ops/map.h"
-#include "tally/engine/tensor/checks.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
+
+#include "tally/engine/tensor/checks.h"
 
 namespace tally::detail {
 namespace {
