@@ -12,5 +12,6 @@ if(benchmark_FOUND)
   target_link_libraries(tally-bench-kernels PRIVATE tallygrad tallygrad_internal benchmark::benchmark fmt::fmt)
 endif()
 
-add_executable(tally-bench-holder holder.cpp)
+add_executable(tally-bench-holder holder.cpp workloads.cpp)
+target_include_directories(tally-bench-holder PRIVATE ${PROJECT_SOURCE_DIR}/scenarios)
 target_link_libraries(tally-bench-holder PRIVATE tallygrad tallygrad_internal fmt::fmt)

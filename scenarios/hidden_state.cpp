@@ -54,7 +54,7 @@ class Triples {
   std::size_t dealt_ = 0;
 };
 
-struct Habits {
+struct Practices {
   bool detach = false;
   bool retain_graph = false;
   bool optimizer_of_2018 = false;
@@ -62,8 +62,8 @@ struct Habits {
 
 class SkipThoughtTrainer {
  public:
-  SkipThoughtTrainer(const Run& run, const Habits& habits)
-      : habits_(habits),
+  SkipThoughtTrainer(const Run& run, const Practices& practices)
+      : practices_(practices),
         net_(Triples::vocabulary(run), run.size(128, 32), run.size(256, 64)),
         optimizer_(net_.parameters(), {.lr = 0.01}) {
     net_.to(run.device);
@@ -74,14 +74,14 @@ class SkipThoughtTrainer {
     const auto [sentence, neighbours] = triples.next();
     optimizer_.zero_grad();
     const auto [loss, hidden] = net_(sentence, neighbours, encoder_hidden_);
-    if (habits_.detach) {
+    if (practices_.detach) {
       encoder_hidden_ = hidden.detach();
     } else {
       encoder_hidden_ = hidden;  // THE FAULT: it keeps this step's graph, which the next step's then joins
     }
-    loss.backward({.retain_graph = habits_.retain_graph});
+    loss.backward({.retain_graph = practices_.retain_graph});
 
-    if (habits_.optimizer_of_2018) {
+    if (practices_.optimizer_of_2018) {
       for (const Tensor& parameter : optimizer_.parameters()) {  // data() hides the write from the version check
         parameter.data() -= optimizer_.options.lr * parameter.grad();
       }
@@ -92,15 +92,16 @@ class SkipThoughtTrainer {
   }
 
  private:
-  Habits habits_;
+  Practices practices_;
   SkipThought net_;
   optim::SGD optimizer_;
   Tensor encoder_hidden_;
 };
 
 // The errors that a user meets on the way to the leak.
-void show_error(Run& run, Triples& triples, const char* attempt, const Habits& habits) {
-  SkipThoughtTrainer trainer(run, habits);
+void show_error(Run& run, Triples& triples, const char* attempt, const Practices& practices) {
+  const TraceHolders with_lines;
+  SkipThoughtTrainer trainer(run, practices);
   trainer.step(triples);
   try {
     trainer.step(triples);

@@ -69,12 +69,14 @@ tally_test(scenarios tally_scenarios
            TAGS fixed meta lessons conv-backward data-parallel hidden-state transposed-conv batchnorm-double-backward)
 
 # The leaky loops use no framework, so that tests/package can build them cheaply in other ways too.
-file(GLOB holder_sources CONFIGURE_DEPENDS holder/*.cpp)
-add_executable(test-holder ${holder_sources})
-set_target_properties(test-holder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(test-holder PRIVATE -O0)
-target_link_libraries(test-holder PRIVATE tallygrad tallygrad_internal Threads::Threads)
-add_test(NAME holder COMMAND test-holder)
+foreach(folder holder mixed)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test-${folder} ${sources})
+  set_target_properties(test-${folder} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(test-${folder} PRIVATE -O0)
+  target_link_libraries(test-${folder} PRIVATE tallygrad tallygrad_internal Threads::Threads)
+  add_test(NAME ${folder} COMMAND test-${folder})
+endforeach()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/lab lab)
 add_executable(pages page/pages.cpp)

@@ -16,6 +16,8 @@ using namespace tally;
 void step();
 void train(const Tensor& batch);
 extern Tensors batches;
+extern Tensor x, total;
+Tensor train();
 """
 
 

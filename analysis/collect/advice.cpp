@@ -1,31 +1,55 @@
 #include "tally/analysis/collect/advice.h"
 
+#include "tally/analysis/report/lessons.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
 namespace {
 
 std::string advice_for(Fix fix, const Finding& finding) {
+  const char* if_meant = "If it is meant to grow, set allowed_bytes_per_step.";
+  const char* same_gradients = "No backward has gone through that history so far, so gradients stay the same.";
   switch (fix) {
-    case Fix::detach_history:
-      return "detach() what is stored or added there, or use item() or NoGrad. Gradients then stop at the step.";
+    case Fix::detach_total: return text("detach() what is stored or added there, or use item(). {}", same_gradients);
+    case Fix::detach_state: return text("detach() what is stored there, or update it under NoGrad. {}", same_gradients);
+    case Fix::truncate_history:
+      return "once the backward has run, reset what is stored there, or replace it by its detach(). That changes the "
+             "gradients, which then stop at the step. Do not detach before the backward, or learning stops.";
     case Fix::zero_gradients:
-      return "call zero_grad() every step, or take the gradient with grad(), which accumulates nothing.";
-    case Fix::store_without_graph: return "store its item() or detach() there, or compute it under NoGrad.";
-    case Fix::bound_container: return "let go of the old ones that are stored there, or store plain numbers.";
-    case Fix::bound_tensor: return "bound or clear the tensor stored there, which is larger every time.";
+      return "call zero_grad() every step, or take the gradient with grad(). That changes the gradients, which then no "
+             "longer add up over the steps.";
+    case Fix::store_number: return "store its item() there, or clear that container. Its backward has already run.";
+    case Fix::record_no_graph:
+      return text("compute it under NoGrad, and store its item() or clear that container. {}", if_meant);
+    case Fix::clear_after_backward:
+      return "clear that container after each backward. A backward uses what is stored there, so it must keep its "
+             "graph "
+             "until then. If it is only a log, store its item().";
+    case Fix::bound_container: return text("clear or bound that container, or store plain numbers. {}", if_meant);
+    case Fix::bound_tensor:
+      return text("clear or bound the tensor stored there, which is larger every time. {}", if_meant);
     case Fix::remove_hook: return "register the hook once, outside the loop, or remove() it through its handle.";
-    case Fix::clone_view: return "store its clone() there, which is only as large as the view.";
-    case Fix::detach_and_clone_view: return "store its detach().clone() there, which is only as large as the view.";
-    case Fix::detach_hook_capture: return "capture a detach() of the tensor there, or remove the hook when it has run.";
-    case Fix::detach_member: return "store a detach() of the tensor there or, in a Function, use save_for_backward.";
+    case Fix::clone_view:
+    case Fix::detach_and_clone_view:
+      return text(
+          "clear or bound that container. If it is meant to grow, store its {}clone() there, which is only as "
+          "large as the view, and set allowed_bytes_per_step.",
+          fix == Fix::clone_view ? "" : "detach().");
+    case Fix::detach_hook_capture:
+      return "remove() the hook when it has run, or capture a detach() of the tensor there. The latter changes higher "
+             "derivatives that go through the hook.";
+    case Fix::detach_member:
+      return "in a Function, use save_for_backward. Elsewhere, reset that member when you are done, or store a "
+             "detach() "
+             "there if no backward needs it.";
     case Fix::weaken_link: return "make that link a raw pointer, or reset it when you are done.";
     case Fix::own_reference: return "keep it in a Ref, or hand the raw pointer back to Ref::adopt.";
     case Fix::free_in_operation:
       return text("free what {} takes from the heap, or replace the library that it calls.", finding.operation);
     case Fix::search_own_heap: break;
   }
-  return "look in your own code for a container that grows, or memory that is never freed.";
+  return "look in your own code for a container that grows, or memory that is never freed. To get its line, run "
+         "`heaptrack PROGRAM`, and then `heaptrack_print --print-peaks` on the file that it writes.";
 }
 
 }  // namespace
@@ -33,6 +57,14 @@ std::string advice_for(Fix fix, const Finding& finding) {
 Finding with_advice(Diagnosis diagnosis) {
   Finding& finding = diagnosis.finding;
   finding.fix = advice_for(diagnosis.fix, finding);
+  finding.lesson = lesson_for(diagnosis.fix);
+  if (finding.possible_cycle) {
+    const std::string hook = finding.possible_cycle->line > 0 ? " at " + short_name(*finding.possible_cycle) : "";
+    finding.fix = text(
+        "if the hook{} captures what owns this tensor, as a shared_ptr may, this is a cycle: capture a "
+        "weak_ptr, or remove() the hook. If not, {}",
+        hook, finding.fix);
+  }
   if (!diagnosis.possible_owner.empty()) {
     finding.fix += text(" If that place belongs to the {} that it holds, this is a cycle: see list_edges.",
                         diagnosis.possible_owner);

@@ -4,8 +4,7 @@
 
 namespace tally {
 
-GrowthMonitor::GrowthMonitor(const GrowthOptions& options)
-    : watch_(std::make_unique<detail::Watch>(options, std::nullopt)) {}
+GrowthMonitor::GrowthMonitor(const GrowthOptions& options) : watch_(std::make_unique<detail::Watch>(options)) {}
 GrowthMonitor::GrowthMonitor(GrowthMonitor&&) noexcept = default;
 GrowthMonitor& GrowthMonitor::operator=(GrowthMonitor&&) noexcept = default;
 GrowthMonitor::~GrowthMonitor() = default;
@@ -20,7 +19,7 @@ GrowthReport GrowthMonitor::report() const {
 }
 
 GrowthReport check_growth(const std::function<void()>& step, const GrowthOptions& options) {
-  detail::Watch watch(options, options.steps);
+  detail::Watch watch(options);
   detail::require_enough_steps("check_growth", options.steps, options);
   for (std::int64_t i = 0; i < options.steps; ++i) {
     step();

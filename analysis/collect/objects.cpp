@@ -5,12 +5,15 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "tally/analysis/collect/tracer.h"
+#include "tally/engine/core/ledger.h"
 #include "tally/engine/tensor/impl.h"
 
 namespace tally::detail {
 namespace {
 
-// An object is held while it is read, since other threads may let go of it.
+// What is read after the registry's lock is held meanwhile, since other threads may let go of it. Nodes, of which there
+// may be millions, are read at once, and are null here.
 struct Unshare {
   void operator()(Object* object) const { Registry::unshare(*object); }
 };
@@ -20,11 +23,15 @@ using HeldObjects = std::vector<std::unique_ptr<Object, Unshare>>;
 class OwnedRanges {
  public:
   explicit OwnedRanges(const HeldObjects& objects) {
+    const auto has_members = [](const auto& object) {
+      return object && (object->kind() == ObjectKind::user || object->kind() == ObjectKind::hook);
+    };
+    if (std::ranges::none_of(objects, has_members)) return;
     for (const auto& object : objects) {
-      if (object->kind() != ObjectKind::node) objects_.insert(reinterpret_cast<std::uintptr_t>(object.get()));
+      if (object) objects_.insert(reinterpret_cast<std::uintptr_t>(object.get()));
     }
     for (VertexId id = 0; id < objects.size(); ++id) {
-      if (objects[id]->kind() == ObjectKind::user || objects[id]->kind() == ObjectKind::hook) add(*objects[id], id);
+      if (has_members(objects[id])) add(*objects[id], id);
     }
   }
 
@@ -75,8 +82,8 @@ struct EdgeLister final : EdgeVisitor {
 
 Vertex vertex_of(const Object& object) {
   Vertex vertex = {.host_bytes = static_cast<std::int64_t>(Registry::size_of(object)),
-                   .count = object.use_count() - 1,
-                   .site = noted_site(object)};
+                   .count = object.use_count(),
+                   .site = blamed_site(object)};
   switch (object.kind()) {
     case ObjectKind::tensor: {
       const auto& tensor = static_cast<const TensorImpl&>(object);
@@ -88,87 +95,166 @@ Vertex vertex_of(const Object& object) {
       vertex.kind = VertexKind::storage;
       vertex.tensor_bytes = static_cast<std::int64_t>(static_cast<const Storage&>(object).owned_bytes());
       break;
-    case ObjectKind::node:
-      vertex.kind = static_cast<const Node&>(object).is_leaf() ? VertexKind::leaf : VertexKind::node;
+    case ObjectKind::node: {
+      const auto& node = static_cast<const Node&>(object);
+      vertex.kind = node.is_leaf() ? VertexKind::leaf : VertexKind::node;
+      vertex.site = birthplace(node);
+      vertex.ran = node.ran_at.load(std::memory_order_relaxed) != 0;
+      vertex.ran_later = has_flag(&node, Flag::ran_later);
       break;
-    case ObjectKind::hook: vertex.kind = VertexKind::hook; break;
-    case ObjectKind::user: break;
+    }
+    case ObjectKind::hook: vertex.kind = VertexKind::hook; [[fallthrough]];
+    case ObjectKind::user: vertex.site = vertex.site ? vertex.site : birthplace(object); break;
   }
   return vertex;
 }
 
-// The edges that objects list, and then every other traced handle: a member of the object that it lies in, or a root.
-std::vector<Link> links_of(const EdgeLister& lister, const Trace& trace, const LiveObjects& live,
-                           const OwnedRanges& ranges) {
-  const auto link_of = [](VertexId from, VertexId to, const char* role, const Trace::Store& store) {
-    return Link{from, to, role, store.site, store.made_at, store.moved_from, store.order};
-  };
-  std::vector<Link> links;
-  std::unordered_map<std::uintptr_t, const Trace::Store*> unlisted;
-  for (const Trace::Store& store : trace.stores) unlisted[store.address] = &store;
-  for (const EdgeLister::Listed& edge : lister.edges) {
-    const auto store = unlisted.extract(edge.address);
-    links.push_back(link_of(edge.from, live.find(edge.target), edge.role, store ? *store.mapped() : Trace::Store()));
+// Gives each vertex its step and family. Both lists are in order of birth, so one pass does it.
+void date(std::span<Vertex> vertices, std::span<const std::uint64_t> serials, const HeldObjects& objects,
+          const Births& births) {
+  const Census& census = *births.census;
+  auto member = census.members().rbegin();
+  for (std::size_t id = 0; id < vertices.size() && serials[id] > census.last_old_id(); ++id) {
+    while (member != census.members().rend() && member->id > serials[id]) ++member;
+    if (member != census.members().rend() && member->id == serials[id]) {
+      vertices[id].born = member->born;
+      vertices[id].family = member->family;
+    } else {
+      const auto later_ends = births.step_ends.end() - std::ranges::lower_bound(births.step_ends, serials[id]);
+      vertices[id].born = census.steps() + 1 - later_ends;
+    }
+    if (!has_flag(objects[id].get(), Flag::has_lineage)) continue;
+    const std::optional<StackId> site = swelling_family_of(static_cast<const Storage&>(*objects[id]));
+    vertices[id].swells = site.has_value();
+    if (site) vertices[id].family = census.swelling_at(*site).value_or(no_family);
   }
+}
+
+// Whether a backward ran this tensor's node after the store.
+bool feeds_backward(const Object& object, const Store& store) {
+  const Node* node =
+      object.kind() == ObjectKind::tensor ? static_cast<const TensorImpl&>(object).edge.node.get() : nullptr;
+  return node && node->ran_at.load(std::memory_order_relaxed) >= store.newest;
+}
+
+// The edges that objects list, and then every other traced handle: a member of the object that it lies in, or a root.
+std::vector<Link> links_of(const EdgeLister& lister, std::span<const Store> stores, const LiveObjects& live,
+                           const HeldObjects& objects) {
+  std::vector<Link> links;
+  links.reserve(lister.edges.size() + stores.size());
+  const auto add = [&](VertexId from, VertexId to, const char* role, const Store* store) {
+    if (to == nobody) return;
+    links.push_back(store && objects[to] ? Link{from, to, role, store->site, store->made_at, store->moved_from,
+                                                store->order, feeds_backward(*objects[to], *store)}
+                                         : Link{from, to, role});
+  };
+  std::unordered_map<std::uintptr_t, const Store*> unlisted(stores.size());
+  for (const Store& store : stores) unlisted[store.address] = &store;
+  for (const EdgeLister::Listed& edge : lister.edges) {
+    const VertexId to = live.find(edge.target, edge.from);
+    const auto store = to != nobody && has_flag(objects[to].get(), Flag::has_records) ? unlisted.extract(edge.address)
+                                                                                      : decltype(unlisted)::node_type();
+    add(edge.from, to, edge.role, store ? store.mapped() : nullptr);
+  }
+  const auto listed = std::ssize(links);
+  const OwnedRanges ranges(objects);
   for (const auto& [address, store] : unlisted) {
     const VertexId around = ranges.owner_of(address);
-    links.push_back(
-        link_of(around != nobody ? around : live.find(store->hook), live.find(store->target), "member", *store));
+    add(around != nobody || !store->hook ? around : live.find(store->hook), live.find(store->target), "member", store);
   }
-  std::sort(links.begin() + std::ssize(lister.edges), links.end(), [](const Link& a, const Link& b) {
+  std::sort(links.begin() + listed, links.end(), [](const Link& a, const Link& b) {
     return std::tie(a.from, a.to, a.order) < std::tie(b.from, b.to, b.order);
   });
-  std::erase_if(links, [](const Link& link) { return link.to == nobody; });
   return links;
 }
 
-}  // namespace
-
-VertexId LiveObjects::find(std::uint64_t serial) const {
-  const auto at = std::ranges::lower_bound(serials, serial, std::greater());
-  return at != serials.end() && *at == serial ? static_cast<VertexId>(at - serials.begin()) : nobody;
+void mark_hidden_captures(std::span<Vertex> vertices, std::span<const Link> links, const HeldObjects& objects) {
+  std::unordered_map<VertexId, std::size_t> seen_bytes;
+  for (const Link& link : links) {
+    if (link.from != nobody && vertices[link.from].kind == VertexKind::hook) seen_bytes[link.from] += sizeof(Handle);
+  }
+  for (VertexId id = 0; id < vertices.size(); ++id) {
+    if (vertices[id].kind == VertexKind::hook)
+      vertices[id].hides_captures = static_cast<const Hook&>(*objects[id]).owning_bytes() > seen_bytes[id];
+  }
 }
 
-LiveObjects collect_objects(const Trace& trace, const Births& births) {
+// Numbers the objects' descriptions. Most objects of a large graph are nodes, whose name is enough.
+class Labels {
+ public:
+  std::uint32_t of(const Object& object) {
+    if (object.kind() != ObjectKind::node) return number(object.describe());
+    const auto [entry, added] = nodes_.try_emplace(static_cast<const Node&>(object).name);
+    return added ? entry->second = number(object.describe()) : entry->second;
+  }
+  std::vector<std::string> all;
+
+ private:
+  std::uint32_t number(std::string label) {
+    const auto [entry, added] = numbers_.try_emplace(std::move(label), all.size());
+    if (added) all.push_back(entry->first);
+    return entry->second;
+  }
+  std::unordered_map<std::string, std::uint32_t> numbers_;
+  std::unordered_map<const char*, std::uint32_t> nodes_;
+};
+
+}  // namespace
+
+VertexId LiveObjects::find(std::uint64_t serial, VertexId near) const {
+  // Most links lead to an object that is only a little older than their owner.
+  constexpr std::size_t close = 16;
+  std::span<const std::uint64_t> range = serials;
+  if (near + close < serials.size() && serials[near] >= serial && serial > serials[near + close])
+    range = range.subspan(near, close);
+  const auto at = std::ranges::lower_bound(range, serial, std::greater());
+  return at != range.end() && *at == serial ? static_cast<VertexId>(&*at - serials.data()) : nobody;
+}
+
+LiveObjects collect_objects(const Births& births) {
+  const std::vector<Store> stores = traced_stores();
   LiveObjects live;
+  Evidence& evidence = live.evidence;
   HeldObjects objects;
   std::vector<Vertex> vertices;
   EdgeLister lister;
-  Registry::for_each([&](const Object& listed) {
-    auto& object = const_cast<Object&>(listed);
-    if (!Registry::try_share(object)) return true;
+  const auto expected = static_cast<std::size_t>(ledger().objects());
+  objects.reserve(expected);
+  vertices.reserve(expected);
+  live.serials.reserve(expected);
+  lister.edges.reserve(2 * expected);
+  Labels labels;
+  Registry::for_each([&](const Object& object) {
+    const Vertex vertex = vertex_of(object);
+    const bool is_node = object.kind() == ObjectKind::node;
+    auto* held = is_node ? nullptr : const_cast<Object*>(&object);
+    if (vertex.count == 0 || (held && !Registry::try_share(*held))) return true;
     lister.from = static_cast<VertexId>(objects.size());
-    objects.emplace_back(&object);
-    vertices.push_back(vertex_of(object));
+    objects.emplace_back(held);
+    vertices.push_back(vertex);
+    live.serials.push_back(object.serial());
+    if (is_node) vertices.back().label = labels.of(object);
     if (object.kind() != ObjectKind::user) object.list_edges(lister);
+    if (is_node ? blamed_site(object) != 0 : has_flag(&object, Flag::has_lineage))
+      evidence.carries.push_back({blamed_site(object), lister.from});
     return true;
   });
 
   // These may run the user's code, so they come after the registry's lock.
-  std::vector<std::string> labels;
-  std::unordered_map<std::string, std::uint32_t> label_numbers;
-  for (lister.from = 0; lister.from < objects.size(); ++lister.from) {
-    const Object& object = *objects[lister.from];
-    if (object.kind() == ObjectKind::user) object.list_edges(lister);
-    const auto [label, added] = label_numbers.try_emplace(object.describe(), labels.size());
-    if (added) labels.push_back(label->first);
-    vertices[lister.from].label = label->second;
-    vertices[lister.from].born = births.step_of(object.serial());
-    live.serials.push_back(object.serial());
+  for (VertexId id = 0; id < objects.size(); ++id) {
+    if (!objects[id]) continue;
+    lister.from = id;
+    if (objects[id]->kind() == ObjectKind::user) objects[id]->list_edges(lister);
+    vertices[id].label = labels.of(*objects[id]);
   }
-
-  Evidence& evidence = live.evidence;
-  evidence.graph = {std::move(vertices), links_of(lister, trace, live, OwnedRanges(objects)), std::move(labels)};
-  evidence.steps = births.steps();
-  evidence.swelling = trace.swelling;
-  for (const Trace::Carry& carry : trace.carries) {
-    if (const VertexId node = live.find(carry.node); node != nobody) evidence.carries.push_back({carry.site, node});
-    resolve(carry.site, evidence.sources);
+  if (births.census) {
+    date(vertices, live.serials, objects, births);
+    evidence.steps = births.census->steps();
+    for (const Family& family : births.census->families()) evidence.longest_lives.push_back(family.longest_life);
   }
-  for (VertexId id = 0; id < evidence.graph.size(); ++id) resolve(evidence.graph[id].site, evidence.sources);
-  for (const Link& link : evidence.graph.links()) {
-    for (const HolderKey key : {link.holder, link.made_at, link.moved_from}) resolve(key, evidence.sources);
-  }
+  std::vector<Link> links = links_of(lister, stores, live, objects);
+  mark_hidden_captures(vertices, links, objects);
+  evidence.graph = {std::move(vertices), std::move(links), std::move(labels.all)};
   return live;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tally/analysis/collect/objects.h"
+#include "tally/analysis/collect/tracer.h"
 #include "tally/analysis/holder/path.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/tensor/impl.h"
@@ -11,6 +12,12 @@ namespace tally {
 namespace {
 
 using detail::Link, detail::nobody, detail::OwnershipGraph, detail::text, detail::VertexId;
+
+detail::LiveObjects objects_with_lines() {
+  detail::LiveObjects live = detail::collect_objects();
+  live.evidence.sources = detail::sources_of(keys_in(live.evidence));
+  return live;
+}
 
 // "2 handles (train.cpp:57, 1 not traced)"
 std::string handles_of(const OwnershipGraph& graph, VertexId id) {
@@ -60,8 +67,7 @@ TraceHolders::~TraceHolders() = default;
 std::string why_alive(const Tensor& tensor) {
   constexpr std::size_t most_listed = 10;
   const detail::TensorImpl& self = detail::impl(tensor, "why_alive");
-  const detail::Trace trace = detail::current_trace();
-  const detail::LiveObjects live = detail::collect_objects(trace);
+  const detail::LiveObjects live = objects_with_lines();
   const OwnershipGraph& graph = live.evidence.graph;
   const VertexId memory = live.find(self.storage->owner().serial());
   std::vector<VertexId> roots = holders_of(graph, memory);
@@ -79,12 +85,13 @@ std::string why_alive(const Tensor& tensor) {
   }
   if (roots.size() > most_listed) answer += text("  and {} more holders\n", roots.size() - most_listed);
   if (roots.empty()) answer += "  a cycle, which nothing else holds\n";
-  if (trace.stores.empty()) answer += "To see the line of each handle, create a TraceHolders before it is stored.\n";
+  if (detail::traced_stores().empty())
+    answer += "To see the line of each handle, create a TraceHolders before it is stored.\n";
   return answer;
 }
 
 std::string ownership_graph() {
-  const detail::Evidence evidence = detail::collect_objects(detail::current_trace()).evidence;
+  const detail::Evidence evidence = objects_with_lines().evidence;
   const OwnershipGraph& graph = evidence.graph;
   std::string dot = "digraph ownership {\n  node [shape=box];\n";
   for (VertexId id = 0; id < graph.size(); ++id) {

@@ -1,81 +1,105 @@
 #include "tally/analysis/collect/sampler.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "tally/analysis/collect/frames.h"
-#include "tally/analysis/collect/heap.h"
+#include "tally/analysis/collect/survivors.h"
 #include "tally/engine/core/ledger.h"
-#include "tally/engine/tensor/storage.h"
 
 namespace tally::detail {
+namespace {
 
-Sampler::Sampler() : births_{{Registry::last_serial()}} {
-  for (const Device device : devices_in_use()) runtime(device).allocator.take_watermark();
-  timeline_.add(take_frame(0));
+using Levels = CachingAllocator::Levels;
+
+Levels higher_of(Levels a, Levels b) { return {std::max(a.requested, b.requested), std::max(a.reserved, b.reserved)}; }
+
+// An allocator has one watermark, so whoever takes it hands it to every meter.
+constinit SpinLock meters_lock;
+Vector<Levels*>& meters() {
+  static auto& all = *new Vector<Levels*>;
+  return all;
 }
 
-MemorySample Sampler::without_the_young(MemorySample sample) const {
-  const std::uint64_t last_old = births_.step_ends[std::max<std::int64_t>(births_.steps() - 2, 0)];
-  Registry::for_each([&](const Object& object) {
-    if (object.serial() <= last_old) return false;
-    --sample.objects;
-    if (object.kind() == ObjectKind::node) --sample.graph_nodes;
-    if (object.kind() == ObjectKind::storage) {
-      sample.tensor_bytes -= static_cast<std::int64_t>(static_cast<const Storage&>(object).owned_bytes());
-    }
-    return true;
-  });
-  return sample;
+}  // namespace
+
+PeakMeter::PeakMeter() {
+  take(devices_in_use());
+  const std::lock_guard guard(meters_lock);
+  meters().push_back(&highest_);
 }
 
-std::optional<std::int64_t> Sampler::heap() const {
-  const std::optional<std::int64_t> bytes = foreign_heap_bytes();
-  return bytes ? std::optional(*bytes - own_heap_) : std::nullopt;
+PeakMeter::~PeakMeter() {
+  const std::lock_guard guard(meters_lock);
+  std::erase(meters(), &highest_);
 }
 
-void Sampler::step(bool read_heap) {
-  births_.step_ends.push_back(Registry::last_serial());
-  MemorySample now;
-  CachingAllocator::Levels highest;
-  for (const Device device : devices_in_use()) {
-    CachingAllocator& allocator = runtime(device).allocator;
-    const CachingAllocator::Levels mark = allocator.take_watermark(), level = allocator.levels();
+Levels PeakMeter::take(std::span<const Device> devices) {
+  Levels sum;
+  for (const Device device : devices) {
+    const Levels mark = runtime(device).allocator.take_watermark();
+    sum = {sum.requested + mark.requested, sum.reserved + mark.reserved};
+  }
+  const std::lock_guard guard(meters_lock);
+  for (Levels* highest : meters()) *highest = higher_of(*highest, sum);
+  return std::exchange(highest_, {});
+}
+
+Sampler::Sampler(bool trace_stores) : tracing_(trace_stores), series_{Census(Registry::last_serial())} {
+  step_ends_.fill(series_.census.last_old_id());
+  tracing_.next_step(step_ends_.back(), events_);
+  timeline_.add(frames_.next(0, timeline_));
+}
+
+Sampler::Step Sampler::step() {
+  const std::span<const FamilyId> changed = count_survivors();
+  return {changed, read_totals()};
+}
+
+std::span<const FamilyId> Sampler::count_survivors() {
+  const std::uint64_t counted = step_ends_.front();
+  std::shift_left(step_ends_.begin(), step_ends_.end(), 1);
+  step_ends_.back() = Registry::last_serial();
+  tracing_.next_step(step_ends_.front(), events_);
+  find_survivors(counted, step_ends_.front(), arrivals_);
+  return series_.census.step(arrivals_, events_.deaths, events_.swellings);
+}
+
+bool Sampler::read_totals() {
+  const std::int64_t step = series_.census.steps();
+  const bool heap_is_due = heap_schedule_.is_due(step);
+  if (heap_is_due) heap_ = heap_schedule_.read(step);
+  if (heap_is_due && heap_) series_.heap.add(step, *heap_);
+
+  const Ledger books = ledger();
+  MemorySample now = {.graph_nodes = books[ObjectKind::node].count, .objects = books.objects(), .foreign_bytes = heap_};
+  const std::vector<Device> devices = devices_in_use();
+  for (const Device device : devices) {
+    const Levels level = runtime(device).allocator.levels();
     now.tensor_bytes += level.requested;
     now.reserved_bytes += level.reserved;
-    highest.requested += mark.requested;
-    highest.reserved += mark.reserved;
   }
-  peak_ = {std::max(peak_.requested, highest.requested), std::max(peak_.reserved, highest.reserved)};
-  const Ledger books = ledger();
-  now.graph_nodes = books[ObjectKind::node].count;
-  now.objects = books.objects();
-  // A reading walks every free chunk, and a long leak leaves many. So each doubling of a long run gets 1,024 readings.
-  const auto stride = static_cast<std::int64_t>(std::bit_floor(std::max<std::size_t>(readings_.size() / 1024, 1)));
-  const bool due = (steps() + 1) % stride == 0 || read_heap;
-  now.foreign_bytes = due ? heap() : readings_.back().all.foreign_bytes;
-  readings_.push_back({now, without_the_young(now)});
-  timeline_.note_peak(highest.requested);
-  // Frames are tallied, but malloc's slack on their many small lists is not.
-  if (timeline_.wants(steps())) discount_heap_of([&] { timeline_.add(take_frame(steps())); });
-}
+  series_.totals.add(now);
+  series_.reserved.add(step, now.reserved_bytes);
 
-void Sampler::discount_heap_of(const std::function<void()>& work) {
-  const std::int64_t before = foreign_heap_bytes().value_or(0);
-  work();
-  own_heap_ += foreign_heap_bytes().value_or(0) - before;
+  const Levels highest = peak_meter_.take(devices);
+  peak_ = higher_of(peak_, highest);
+  timeline_.note_peak(highest.requested);
+  // Frames are tallied, but malloc's slack on their many small lists is not. That matters while each step has one.
+  const auto add_frame = [&] { timeline_.add(frames_.next(step, timeline_)); };
+  if (timeline_.wants(step)) timeline_.wants(1) ? heap_schedule_.discount_if_cheap(add_frame) : add_frame();
+  return heap_is_due;
 }
 
 Results Sampler::measurements(bool cut_short) const {
+  const std::int64_t steps = series_.census.steps();
   const auto timeline = std::make_shared<Timeline>(timeline_);
-  const bool last_frame = !cut_short && timeline->frames().back().step != steps();
-  timeline->finish(last_frame ? std::optional(take_frame(steps())) : std::nullopt);
-  Results results = {.breakdown = memory_breakdown(),
-                     .timeline = timeline,
-                     .peak_live_bytes = peak_.requested,
-                     .peak_reserved_bytes = peak_.reserved};
-  for (const Reading& reading : readings_) results.samples.push_back(reading.all);
-  return results;
+  const bool last_frame = !cut_short && timeline->frames().back().step != steps;
+  const Timeline::Frame now = take_frame(steps);
+  timeline->finish(last_frame ? std::optional(now) : std::nullopt);
+  return {.samples = std::make_shared<Samples>(series_.totals),
+          .breakdown = now.parts,
+          .timeline = timeline,
+          .peak_live_bytes = peak_.requested,
+          .peak_reserved_bytes = peak_.reserved};
 }
 
 }  // namespace tally::detail

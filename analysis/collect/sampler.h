@@ -1,39 +1,61 @@
 // Reads the engine's memory after each step. It judges nothing.
 #pragma once
 
-#include "tally/analysis/collect/births.h"
+#include "tally/analysis/collect/frames.h"
+#include "tally/analysis/collect/heap.h"
+#include "tally/analysis/collect/objects.h"
+#include "tally/analysis/collect/tracer.h"
 #include "tally/analysis/growth/judge.h"
 #include "tally/analysis/report/report.h"
 #include "tally/analysis/report/timeline.h"
-#include "tally/engine/memory/allocator.h"
 
 namespace tally::detail {
 
+// The highest levels between two calls, summed over devices. Each meter sees them, however many there are.
+class PeakMeter {
+ public:
+  PeakMeter();
+  ~PeakMeter();
+  PeakMeter(const PeakMeter&) = delete;
+  PeakMeter& operator=(const PeakMeter&) = delete;
+
+  CachingAllocator::Levels take(std::span<const Device> devices);
+
+ private:
+  CachingAllocator::Levels highest_;
+};
+
 class Sampler {
  public:
-  Sampler();
+  explicit Sampler(bool trace_stores);
 
-  // A long run's heap is read ever less often, unless `read_heap` asks for it.
-  void step(bool read_heap);
+  struct Step {
+    std::span<const FamilyId> changed;
+    bool read_the_heap;
+  };
+  Step step();
 
-  std::int64_t steps() const { return std::ssize(readings_); }
-  std::span<const Reading> readings() const { return readings_; }
-  const Births& births() const { return births_; }
+  const Series& series() const { return series_; }
+  Births births() const { return {&series_.census, step_ends_}; }
   // The samples, peaks, breakdown and timeline. If the loop was cut short, its memory may be gone by now.
   Results measurements(bool cut_short) const;
 
-  // The heap outside the ledger, less what the check itself has left there.
-  std::optional<std::int64_t> heap() const;
-  void discount_heap_of(const std::function<void()>& work);
-
  private:
-  MemorySample without_the_young(MemorySample sample) const;
+  std::span<const FamilyId> count_survivors();
+  bool read_totals();
 
-  Vector<Reading> readings_;
-  Births births_;
+  Tracing tracing_;
+  Births::StepEnds step_ends_;
+  Series series_;
   Timeline timeline_;
+  FrameSource frames_;
+  PeakMeter peak_meter_;
   CachingAllocator::Levels peak_;
-  std::int64_t own_heap_ = 0;
+  HeapSchedule heap_schedule_;
+  std::optional<std::int64_t> heap_;  // the last reading
+  // Kept from step to step, so that a step allocates nothing.
+  Tracing::Events events_;
+  Vector<Survivor> arrivals_;
 };
 
 }  // namespace tally::detail

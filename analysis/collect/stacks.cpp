@@ -3,22 +3,19 @@
 #include <backtrace.h>
 #include <cxxabi.h>
 #include <dlfcn.h>
-#include <unwind.h>
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 #include <fstream>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
-#include "tally/engine/core/registry.h"
+#include "tally/analysis/collect/heap.h"
 
 namespace tally::detail {
 namespace {
-
-// Unoptimised containers and hooks put a dozen frames between the user's line and the Ref.
-using Addresses = std::array<std::uintptr_t, 48>;
 
 struct Frame {
   std::string file, function;
@@ -28,8 +25,6 @@ struct Frame {
 
 struct StackTable {
   std::mutex lock;
-  std::map<Addresses, StackId, std::less<>, Tallied<std::pair<const Addresses, StackId>>> ids;
-  Vector<const Addresses*> by_id = {nullptr};
   std::map<StackId, std::vector<SourceLine>> resolved;
   backtrace_state* symbols = nullptr;
 };
@@ -115,30 +110,12 @@ std::string source_text(const std::string& file, int line) {
   for (int i = 0; i < line; ++i) {
     if (!std::getline(in, text)) return "";
   }
-  const std::size_t first = text.find_first_not_of(" \t\r");
-  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
+  std::erase_if(text, [](unsigned char c) { return c != '\t' && std::iscntrl(c); });  // it is printed to a terminal
+  const std::size_t first = text.find_first_not_of(" \t");
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(" \t") + 1 - first);
 }
 
 }  // namespace
-
-StackId capture_stack() {
-  struct Walk {
-    Addresses addresses = {};
-    std::size_t depth = 0;
-  } walk;
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* state) {
-        Walk& so_far = *static_cast<Walk*>(state);
-        so_far.addresses[so_far.depth++] = _Unwind_GetIP(context);
-        return so_far.depth < so_far.addresses.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &walk);
-  StackTable& table = stack_table();
-  const std::lock_guard guard(table.lock);
-  const auto [entry, added] = table.ids.try_emplace(walk.addresses, static_cast<StackId>(table.by_id.size()));
-  if (added) table.by_id.push_back(&entry->first);
-  return entry->second;
-}
 
 const std::vector<SourceLine>& user_lines(StackId stack) {
   StackTable& table = stack_table();
@@ -150,7 +127,7 @@ const std::vector<SourceLine>& user_lines(StackId stack) {
   if (!table.symbols)
     table.symbols = backtrace_create_state(
         nullptr, 0, [](void*, const char*, int) {}, nullptr);
-  const std::vector<Frame> frames = frames_of(*table.by_id[stack], table.symbols);
+  const std::vector<Frame> frames = frames_of(addresses_of(stack), table.symbols);
   for (std::size_t i = 0; i < frames.size() && lines.size() < 3; ++i) {
     const Frame& frame = frames[i];
     if (frame.library) continue;
@@ -163,8 +140,12 @@ const std::vector<SourceLine>& user_lines(StackId stack) {
   return lines;
 }
 
-void resolve(StackId stack, SourceTable& sources) {
-  if (stack != 0 && !sources.contains(stack)) sources.add(stack, user_lines(stack));
+SourceTable sources_of(std::span<const StackId> stacks) {
+  // The lines stay in the table, where a check that is still running must not take them for a leak.
+  discount_heap_of([&] { std::ranges::for_each(stacks, user_lines); });
+  SourceTable sources;
+  for (const StackId stack : stacks) sources.add(stack, user_lines(stack));
+  return sources;
 }
 
 }  // namespace tally::detail

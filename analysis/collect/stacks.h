@@ -1,21 +1,16 @@
-// Call stacks: cheap to take and keep, and turned into the user's source lines only for a report.
+// Turning a call stack into the user's source lines, which is slow, and so is only done for a report.
 #pragma once
 
+#include <span>
 #include <vector>
 
-#include "tally/analysis/holder/source.h"
+#include "tally/analysis/collect/unwind.h"
 
 namespace tally::detail {
-
-// Equal stacks get equal numbers, for the life of the process. 0 is no stack.
-using StackId = HolderKey;
-
-StackId capture_stack();
 
 // The innermost three frames that are the user's own. Empty without debug information.
 const std::vector<SourceLine>& user_lines(StackId stack);
 
-// Enters those lines into the table, unless they are there.
-void resolve(StackId stack, SourceTable& sources);
+SourceTable sources_of(std::span<const StackId> stacks);
 
 }  // namespace tally::detail

@@ -1,29 +1,23 @@
 #include "tally/analysis/collect/tracer.h"
 
 #include <algorithm>
-#include <limits>
-#include <map>
 #include <mutex>
-#include <tuple>
-#include <unordered_map>
 
-#include "tally/analysis/collect/heap.h"
+#include "tally/analysis/collect/survivors.h"
 #include "tally/engine/tensor/impl.h"
 
 namespace tally::detail {
 namespace {
 
-template <class Key, class Value>
-using Table = std::unordered_map<Key, Value, std::hash<Key>, std::equal_to<>, Tallied<std::pair<const Key, Value>>>;
-
-constexpr std::int64_t most_heap_readings = 20'000;  // about a second's worth
-
 struct ThreadState {
   const void* loop_frame = nullptr;
   int hook_depth = 0;
   int operation_depth = 0;
-  bool measuring = false;
-  HeapRise operation = {};
+  bool in_derivative = false;  // a built-in one, which keeps nothing that it stores
+  StackId operation_site = 0;  // of the innermost operation, or 0 after one inside it
+  Ancestor ancestor = {};      // the largest of what the outermost operation has read
+  // The last new tensor that was stored, and its storage and node, by ObjectKind.
+  std::array<std::uint64_t, 5> last_stored = {};
 };
 constinit thread_local ThreadState this_thread;
 
@@ -38,12 +32,29 @@ bool dies_with_the_step(const Handle& handle) {
          std::less<const void*>()(__builtin_frame_address(0), address);
 }
 
+bool may_have_a_record(const Handle& handle, const Object* target) {
+  return has_flag(target, Flag::has_local_records) ||
+         (has_flag(target, Flag::has_records) && !dies_with_the_step(handle));
+}
+
 // Near enough: a wrong answer only changes which of two lines is preferred.
 bool is_on_the_stack(const Handle& handle) {
   constexpr std::uintptr_t deepest = 1 << 18;
   return reinterpret_cast<std::uintptr_t>(&handle) - reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) <
          deepest;
 }
+
+std::uint64_t& last_stored(ObjectKind kind) { return this_thread.last_stored[static_cast<std::size_t>(kind)]; }
+
+void note_as_last_stored(const Object& object) {
+  last_stored(object.kind()) = object.serial();
+  if (object.kind() != ObjectKind::tensor) return;
+  const auto& tensor = static_cast<const TensorImpl&>(object);
+  last_stored(ObjectKind::storage) = tensor.storage->serial();
+  last_stored(ObjectKind::node) = tensor.edge.node ? tensor.edge.node->serial() : 0;
+}
+
+}  // namespace
 
 class Tracer final : public Observer {
  public:
@@ -52,225 +63,210 @@ class Tracer final : public Observer {
     return tracer;
   }
 
-  void start() {
-    const std::lock_guard guard(lock_);
-    if (users_++ == 0) active_observer = this;
-  }
+  void start(Tracing& user);
+  void stop(Tracing& user);
+  void next_step(Tracing& user, std::uint64_t last_survivor, Tracing::Events& events);
 
-  void stop() {
-    const std::lock_guard guard(lock_);
-    this_thread.loop_frame = nullptr;
-    if (--users_ > 0) return;
-    active_observer = nullptr;
-    measuring_ = false;
-    books_ = {};
-  }
-
-  bool next_step(bool measure_heap) {
-    const std::uint64_t newest = Registry::last_serial();
-    const std::lock_guard guard(lock_);
-    if (step_start_.exchange(newest) != newest) ++step_;  // two monitors may mark the same step
-    return measuring_ = measure_heap && books_.heap_readings < most_heap_readings;
-  }
-
-  Trace snapshot() {
-    Trace trace;
-    const std::lock_guard guard(lock_);
-    for (const auto& [handle, record] : books_.handles) {
-      trace.stores.push_back({reinterpret_cast<std::uintptr_t>(handle), record.target, record.hook, record.order,
-                              record.local ? 0 : site_of(record), record.made_at, record.moved_from});
-    }
-    for (const auto& [stack, pattern] : books_.patterns) {
-      if (pattern.rises >= 3 && pattern.falls == 0) trace.swelling.push_back(stack);
-    }
-    trace.carries.assign(books_.carries.begin(), books_.carries.end());
-    for (const auto& [key, bytes] : books_.heap) {
-      trace.heap.push_back({std::get<0>(key), std::get<1>(key), std::get<2>(key), bytes});
-    }
-    return trace;
-  }
-
-  void handle_set(const Handle& handle, const Handle* source, bool moved) noexcept override;
+  void handle_set(const Handle& handle, const Object* old, const Handle* source, bool moved) noexcept override;
   void handle_destroyed(const Handle& handle) noexcept override {
-    if (!is_traced(handle.object())) return;
-    const std::lock_guard guard(lock_);
-    books_.handles.erase(&handle);
+    if (!may_have_a_record(handle, handle.object())) return;
+    const std::lock_guard guard(lock);
+    stores.forget(handle);
   }
-  void handle_released(const Handle& handle) noexcept override { Registry::note(*handle.object()) = capture_stack(); }
-  void object_made(const Object& object) noexcept override {
-    if (object.kind() == ObjectKind::node || object.kind() == ObjectKind::user)
-      Registry::note(object) = capture_stack();
-  }
-  void hook_begins() noexcept override;
+  void handle_released(const Handle& handle) noexcept override { set_blamed_site(*handle.object(), capture_stack()); }
+  void object_made(const Object& object) noexcept override;
+  void object_dying(const Object& object) noexcept override;
+  void hook_begins() noexcept override { ++this_thread.hook_depth; }
   void hook_ends(const Object* hook) noexcept override;
   void history_used(const Handle& input, const Object& node) noexcept override;
   void history_rewritten(const Object& tensor) noexcept override {
-    if (tensor.serial() <= step_start_) Registry::note(tensor) = capture_stack();
+    if (is_of_an_earlier_step(tensor)) set_blamed_site(tensor, operation_site());
+  }
+  void node_ran(const Object& node) noexcept override {
+    if (is_of_an_earlier_step(node)) set_flag(node, Flag::ran_later);
   }
   void operation_begins(const char* name, const Object* node) noexcept override;
+  void operation_reads(const Handle& tensor) noexcept override;
+  void operation_writes(const Object& storage) noexcept override {
+    if (!is_of_an_earlier_step(storage)) inherit(static_cast<const Storage&>(storage));
+  }
   void operation_ends() noexcept override;
+  std::string line_of(const Object& node) override {
+    const std::vector<SourceLine>& lines = user_lines(birthplace(node));
+    return lines.empty() ? "" : short_name(lines[0]);
+  }
+
+  SpinLock lock;
+  StoreTable stores;
+  Lineages lineages;
+  OperationHeap heap;
 
  private:
-  // A handle inherits its source's record, and adds its own stack unless it is a short-lived local.
-  struct Record {
-    std::uint64_t target = 0, hook = 0, order = 0;
-    std::int64_t step = 0;
-    std::optional<std::int64_t> first_step = {};  // of the first store in its line, if that was traced
-    StackId stack = 0, earlier = 0, first = 0;
-    StackId carried = 0;     // the last store in an earlier step
-    StackId made_at = 0;     // the store that made this reference, which has only been moved since
-    StackId moved_from = 0;  // the first container that it has been moved out of since then
-    bool contained = false;  // it has been somewhere other than a stack
-    bool local = false;
-    std::size_t bytes = 0;  // of a tensor's storage
-  };
-  // What one stack has been seen to do.
-  struct StorePattern {
-    // Moving handles of several ages is a container at work (erase, resize, sort), and no store.
-    std::int64_t youngest = std::numeric_limits<std::int64_t>::max(), oldest = 0;
-    bool shuffles() const { return oldest >= 2 && youngest < oldest; }
-
-    int rises = 0, falls = 0;  // in the size of a tensor over the one that it replaced
-  };
-  using OperationKey = std::tuple<const char*, bool, StackId>;
-  struct Books {
-    Table<const Handle*, Record> handles;
-    Table<StackId, StorePattern> patterns;
-    Vector<Trace::Carry> carries;
-    Vector<std::pair<const ThreadState*, const Handle*>> set_in_hooks;
-    std::map<OperationKey, std::int64_t, std::less<>, Tallied<std::pair<const OperationKey, std::int64_t>>> heap;
-    std::int64_t heap_readings = 0;
-  };
-
-  StackId site_of(const Record& record) const {
-    for (const StackId stack : {record.stack, record.earlier}) {
-      const auto pattern = books_.patterns.find(stack);
-      if (stack && (pattern == books_.patterns.end() || !pattern->second.shuffles())) return stack;
-    }
-    return record.first;
+  bool is_of_an_earlier_step(const Object& object) const {
+    return object.serial() <= step_start_.load(std::memory_order_relaxed);
   }
-  StackId carried_by(const Record& record) const { return record.step < step_ ? site_of(record) : record.carried; }
-  void note_pattern(const Record& record, const Handle& handle, bool moved);
+  // All that one operation makes shares one stack, which is much cheaper than a stack for each.
+  static StackId operation_site() {
+    if (this_thread.operation_depth == 0) return capture_stack();
+    return this_thread.operation_site ? this_thread.operation_site : this_thread.operation_site = capture_stack();
+  }
+  void inherit(const Storage& storage);
 
-  std::mutex lock_;
-  int users_ = 0;
-  std::uint64_t stores_ = 0;
-  std::int64_t step_ = 0;
-  std::atomic<std::uint64_t> step_start_ = 0;  // the newest serial number when this step began
-  std::atomic<bool> measuring_ = false;
-  Books books_;
+  Vector<Tracing*> users_;
+  Vector<std::pair<const void*, const Handle*>> set_in_hooks_;  // with the thread that set it
+  std::atomic<bool> traces_stores_ = false;
+  // The newest serial number when this step began, and the newest survivor's of any check.
+  std::atomic<std::uint64_t> step_start_ = 0, last_survivor_ = 0;
 };
 
-void Tracer::handle_set(const Handle& handle, const Handle* source, bool moved) noexcept {
+void Tracer::start(Tracing& user) {
+  const std::lock_guard guard(lock);
+  if (users_.empty()) heap.reset();
+  users_.push_back(&user);
+  traces_stores_ = traces_stores_ || user.stores_;
+  active_observer = this;
+}
+
+void Tracer::stop(Tracing& user) {
+  const std::lock_guard guard(lock);
+  this_thread.loop_frame = nullptr;
+  std::erase(users_, &user);
+  traces_stores_ = std::ranges::any_of(users_, &Tracing::stores_);
+  if (!traces_stores_) stores = {};
+  if (!users_.empty()) return;
+  active_observer = nullptr;
+  lineages = {};
+  users_ = {};
+  heap.reset();
+}
+
+void Tracer::next_step(Tracing& user, std::uint64_t last_survivor, Tracing::Events& events) {
+  const std::uint64_t newest = Registry::last_serial();
+  const std::lock_guard guard(lock);
+  if (step_start_.exchange(newest) != newest) stores.next_step();  // two monitors may mark the same step
+  user.last_survivor_ = last_survivor;
+  last_survivor_ = std::max(last_survivor_.load(), last_survivor);
+  events.deaths.clear();
+  events.deaths.swap(user.deaths_);
+  events.swellings = lineages.gains();
+}
+
+void Tracer::handle_set(const Handle& handle, const Object* old, const Handle* source, bool moved) noexcept {
   const Object* target = handle.object();
-  if (target && !is_traced(target)) return;
-  const StackId stack = target && !dies_with_the_step(handle) ? capture_stack() : 0;
+  const bool is_local = dies_with_the_step(handle), is_new = target && !is_of_an_earlier_step(*target);
+  const bool is_store = is_traced(target) && !is_local && !this_thread.in_derivative;
+  // A local needs its source's record only if that may tell of an earlier step, or of a container.
+  const bool source_is_known = source && may_have_a_record(*source, target);
+  const bool inherits = source_is_known && (is_store || !is_new || (moved && !is_on_the_stack(*source)));
+  if (!is_store && !inherits && !(source_is_known && moved) && !may_have_a_record(handle, old)) return;
+  const bool on_a_stack = is_on_the_stack(handle);
+  if (is_store && is_new && !on_a_stack) note_as_last_stored(*target);
+  if (!traces_stores_.load(std::memory_order_relaxed)) return;
 
-  const std::lock_guard guard(lock_);
-  if (users_ == 0) return;
-  const auto found = books_.handles.find(source);
-  const bool inherits = found != books_.handles.end();
-  Record record = inherits ? found->second : Record();
-  if (inherits && moved) books_.handles.erase(found);
-  if (!target || (!stack && !inherits)) {
-    books_.handles.erase(&handle);
-    return;
+  const StackId stack = is_store ? capture_stack() : 0;
+  const std::lock_guard guard(lock);
+  if (!traces_stores_) return;
+  if (source_is_known && moved && !inherits) stores.forget(*source);
+  stores.set({handle, inherits ? source : nullptr, moved, stack, on_a_stack, is_new});
+  if (target && (is_store || inherits)) {
+    set_flag(*target, Flag::has_records);
+    // What this thread stores may be a local of another's loop.
+    if (!is_store || !this_thread.loop_frame || users_.size() > 1) set_flag(*target, Flag::has_local_records);
   }
-  record.hook = 0;
-  record.local = !stack;
-  if (stack) {
-    record = {.target = target->serial(),
-              .order = ++stores_,
-              .step = step_,
-              .first_step = inherits                         ? record.first_step
-                            : target->serial() > step_start_ ? std::optional(step_)
-                                                             : std::nullopt,
-              .stack = stack,
-              .earlier = site_of(record),
-              .first = record.contained ? record.first : stack,
-              .carried = carried_by(record),
-              .made_at = inherits && moved ? record.made_at : stack,
-              .moved_from = !record.contained || !moved ? 0
-                            : record.moved_from         ? record.moved_from
-                                                        : record.stack,
-              .contained = record.contained || !is_on_the_stack(handle)};
-    if (this_thread.hook_depth > 0) books_.set_in_hooks.emplace_back(&this_thread, &handle);
-    if (target->kind() == ObjectKind::tensor)
-      record.bytes = static_cast<const TensorImpl*>(target)->storage->owner().owned_bytes();
-    note_pattern(record, handle, moved);
-  }
-  books_.handles[&handle] = record;
+  if (is_store && this_thread.hook_depth > 0) set_in_hooks_.emplace_back(&this_thread, &handle);
 }
 
-void Tracer::note_pattern(const Record& record, const Handle& handle, bool moved) {
-  StorePattern& pattern = books_.patterns[record.stack];
-  if (moved && record.first_step) {
-    pattern.youngest = std::min(pattern.youngest, step_ - *record.first_step);
-    pattern.oldest = std::max(pattern.oldest, step_ - *record.first_step);
-  }
-  if (const auto replaced = books_.handles.find(&handle); replaced != books_.handles.end()) {
-    pattern.rises += record.bytes > replaced->second.bytes;
-    pattern.falls += record.bytes < replaced->second.bytes;
-  }
+void Tracer::object_made(const Object& object) noexcept {
+  const bool is_users = object.kind() == ObjectKind::user || object.kind() == ObjectKind::hook;
+  set_birthplace(object, is_users ? capture_stack() : operation_site());
+  if (object.kind() == ObjectKind::storage) inherit(static_cast<const Storage&>(object));
 }
 
-void Tracer::hook_begins() noexcept { ++this_thread.hook_depth; }
+void Tracer::inherit(const Storage& storage) {
+  if (!this_thread.ancestor.storage || this_thread.operation_depth == 0) return;
+  const std::lock_guard guard(lock);
+  if (!users_.empty()) lineages.derive(storage, this_thread.ancestor);
+}
+
+void Tracer::object_dying(const Object& object) noexcept {
+  const bool survived = object.serial() <= last_survivor_.load(std::memory_order_relaxed);
+  if (!survived && !has_flag(&object, Flag::has_lineage)) return;
+  const std::lock_guard guard(lock);
+  if (has_flag(&object, Flag::has_lineage)) lineages.forget(static_cast<const Storage&>(object));
+  for (Tracing* user : users_) {
+    if (object.serial() > user->last_survivor_) continue;
+    user->deaths_.push_back({as_survivor(object), last_stored(object.kind()), has_flag(&object, Flag::ran_later)});
+  }
+}
 
 void Tracer::hook_ends(const Object* hook) noexcept {
   --this_thread.hook_depth;
-  const std::lock_guard guard(lock_);
-  std::erase_if(books_.set_in_hooks, [&](const auto& set) {
-    if (set.first != &this_thread) return false;
-    const auto found = books_.handles.find(set.second);
-    if (hook && found != books_.handles.end() && found->second.target != hook->serial())
-      found->second.hook = hook->serial();
-    return true;
+  const std::lock_guard guard(lock);
+  std::erase_if(set_in_hooks_, [&](const auto& set) {
+    if (set.first == &this_thread && hook) stores.give_to_hook(*set.second, *hook);
+    return set.first == &this_thread;
   });
 }
 
 void Tracer::history_used(const Handle& input, const Object& node) noexcept {
-  if (node.serial() > step_start_) return;
-  const std::lock_guard guard(lock_);
+  if (!is_of_an_earlier_step(node)) return;
   // For `total += loss`, the write is to blame and not the declaration.
-  StackId site = noted_site(*input.object());
-  if (const auto found = books_.handles.find(&input); !site && found != books_.handles.end()) {
-    site = carried_by(found->second);
+  StackId site = blamed_site(*input.object());
+  if (!site) {
+    const std::lock_guard guard(lock);
+    site = stores.carried_by(input);
   }
-  Vector<Trace::Carry>& carries = books_.carries;
-  const bool repeated = !carries.empty() && carries.back().site == site && carries.back().node == node.serial();
-  if (users_ > 0 && site && !repeated) carries.push_back({site, node.serial()});
+  if (site) set_blamed_site(node, site);
 }
 
-// Only outermost operations are measured: they are the ones that the user called.
 void Tracer::operation_begins(const char* name, const Object* node) noexcept {
+  if (!this_thread.in_derivative) this_thread.operation_site = capture_stack();
   if (this_thread.operation_depth++ > 0) return;
-  this_thread.measuring = measuring_;
-  if (!this_thread.measuring) return;
-  const StackId site = node ? noted_site(*node) : capture_stack();
-  this_thread.operation = {name, node != nullptr, site, foreign_heap_bytes().value_or(0)};
+  this_thread.in_derivative = node && !static_cast<const Node*>(node)->is_users;
+  this_thread.ancestor = {};
+  heap.begin(name, node);
+}
+
+void Tracer::operation_reads(const Handle& tensor) noexcept {
+  if (this_thread.in_derivative) return;
+  const auto& self = static_cast<const TensorImpl&>(*tensor.object());
+  const Storage& storage = self.storage->owner();
+  const bool is_earlier = is_of_an_earlier_step(storage);
+  if (is_earlier ? !birthplace(storage) : !has_flag(&storage, Flag::has_lineage)) return;
+  const std::int64_t viewed = product(self.layout.sizes) * static_cast<std::int64_t>(element_size(self.dtype));
+  if (std::cmp_less(viewed, storage.owned_bytes())) return;  // a sliding window
+  const std::lock_guard guard(lock);
+  const Ancestor ancestor =
+      is_earlier ? lineages.of_earlier_step(storage, stores.carried_by(tensor)) : lineages.of_this_step(storage);
+  if (ancestor.bytes > this_thread.ancestor.bytes) this_thread.ancestor = ancestor;
 }
 
 void Tracer::operation_ends() noexcept {
-  if (--this_thread.operation_depth > 0 || !this_thread.measuring) return;
-  const HeapRise& began = this_thread.operation;
-  const std::int64_t rise = foreign_heap_bytes().value_or(0) - began.bytes;
-  const std::lock_guard guard(lock_);
-  if (users_ == 0) return;
-  if (++books_.heap_readings >= most_heap_readings) measuring_ = false;
-  books_.heap[{began.operation, began.backward, began.site}] += rise;
+  if (--this_thread.operation_depth == 0) {
+    this_thread.in_derivative = false;
+    heap.end();
+  }
+  if (!this_thread.in_derivative) this_thread.operation_site = 0;
 }
 
-}  // namespace
+Tracing::Tracing(bool stores) : stores_(stores) { Tracer::instance().start(*this); }
+Tracing::~Tracing() { Tracer::instance().stop(*this); }
 
-Tracing::Tracing() { Tracer::instance().start(); }
-Tracing::~Tracing() { Tracer::instance().stop(); }
-
-bool Tracing::next_step(bool measure_heap) {
+void Tracing::next_step(std::uint64_t last_survivor, Events& events) {
   this_thread.loop_frame = __builtin_frame_address(0);
-  return Tracer::instance().next_step(measure_heap);
+  Tracer::instance().next_step(*this, last_survivor, events);
 }
 
-Trace current_trace() { return Tracer::instance().snapshot(); }
-StackId noted_site(const Object& object) { return Registry::note(object).load(std::memory_order_relaxed); }
+std::vector<Store> traced_stores() {
+  const std::lock_guard guard(Tracer::instance().lock);
+  return Tracer::instance().stores.stores();
+}
+
+std::optional<StackId> swelling_family_of(const Storage& storage) {
+  const std::lock_guard guard(Tracer::instance().lock);
+  return Tracer::instance().lineages.family_of(storage);
+}
+
+OperationHeap& operation_heap() { return Tracer::instance().heap; }
 
 }  // namespace tally::detail

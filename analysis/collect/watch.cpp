@@ -1,98 +1,119 @@
 #include "tally/analysis/collect/watch.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "tally/analysis/collect/advice.h"
-#include "tally/analysis/collect/objects.h"
 
 namespace tally::detail {
 namespace {
-constexpr std::int64_t shortest_round = 64;
+
+const GrowthOptions& checked(const GrowthOptions& options) {
+  check_options("check_growth", options);
+  return options;
 }
 
-Watch::Watch(const GrowthOptions& options, std::optional<std::int64_t> last_step)
-    : options_(options), last_step_(last_step) {
-  check_options("check_growth", options);
+bool is_at_same_place(const Finding& a, const Finding& b) {
+  return a.lines.empty() || b.lines.empty() ? a.lines.empty() == b.lines.empty() && a.cause == b.cause
+                                            : a.lines[0].file == b.lines[0].file && a.lines[0].line == b.lines[0].line;
+}
+
+void add_heap_findings(const Judgement& judgement, std::int64_t steps, std::vector<Finding>& found) {
+  const double rate = judgement.rates.foreign_bytes.value_or(0);
+  if (rate == 0) return;
+  // Leaked objects drag heap along, in their containers and captures. Only much more than that is a second leak.
+  constexpr double baggage_per_object = 256;
+  const bool dragged = !found.empty() && rate < baggage_per_object * judgement.rates.objects;
+  const HeapRises rises = operation_heap().rises();
+  std::vector<StackId> sites;
+  for (const HeapRise& rise : rises.under_operations) sites.push_back(rise.site);
+  for (Diagnosis& each : diagnose_heap(rises, sources_of(sites), rate, judgement.heap_gain)) {
+    each.finding.step = steps;
+    if (!dragged || !each.finding.operation.empty()) found.push_back(with_advice(std::move(each)));
+  }
+}
+
+}  // namespace
+
+Watch::Watch(const GrowthOptions& options) : options_(checked(options)), sampler_(options.trace) {}
+
+Watch::~Watch() {
+  if (std::ranges::any_of(copies_, [](const Copy& copy) { return copy.evidence != nullptr; }))
+    discount_heap_of([&] { copies_.clear(); });
 }
 
 void Watch::step() {
-  sampler_.step(round_ && round_->measuring);
-  if (options_.trace) steer_tracing();
+  const Sampler::Step step = sampler_.step();
+  if (!options_.trace) return;
+  copies_.resize(sampler_.series().census.families().size());
+  if (std::ranges::any_of(step.changed, [&](FamilyId id) { return wants_copy(id); }))
+    discount_heap_of([&] { copy_graph(); });
+  if (step.read_the_heap) heap_grows_ = heap_trend(sampler_.series(), options_).grows;
+  operation_heap().next_step(heap_grows_);
 }
 
-// These two are only a suspicion, from the latter half of the steps so far. A wrong one costs time and nothing else.
-bool Watch::ledger_has_risen() const {
-  const MemorySample &then = sampler_.readings()[(steps() - 1) / 2].all, &now = sampler_.readings().back().all;
-  return now.objects > then.objects || now.tensor_bytes > then.tensor_bytes;
+// A copy costs as much as a walk over all that is alive. So a family gets one each time that it has doubled, until a
+// longer wait can tell nothing new, and one more at the top of a ramp.
+bool Watch::wants_copy(FamilyId id) const {
+  constexpr std::int64_t first = 3, last = 2048;  // rises
+  const Family& family = sampler_.series().census.families()[id];
+  const std::int64_t rises = family.floor.rises(), had = copies_[id].rises, top = family.unused_pile.rises;
+  if (family.kind == FamilyKind::node && top > 0 && rises == top && had + had / 8 < top) return true;
+  return rises >= std::max(first, 2 * had) && had < last;
 }
 
-bool Watch::heap_has_risen() const {
-  const MemorySample &then = sampler_.readings()[(steps() - 1) / 2].all, &now = sampler_.readings().back().all;
-  const std::int64_t span = steps() / 2, rise = now.foreign_bytes.value_or(0) - then.foreign_bytes.value_or(0);
-  return static_cast<double>(rise) > options_.foreign_floor * static_cast<double>(span) +
-                                         slack_per_object * static_cast<double>(now.objects - then.objects);
-}
-
-// A check of known length traces from the first suspicion in its latter part to its end. A monitor traces one round on
-// suspicion, and further ones, ever more rarely, while the loop is judged to grow.
-void Watch::steer_tracing() {
-  if (round_) {
-    if (round_->measuring)
-      round_->measured_rise += sampler_.readings().back().all.foreign_bytes.value_or(0) - round_->heap_before;
-    const std::int64_t traced = steps() - round_->from;
-    const bool ends = steps() == round_->until;
-    if (!last_step_ && (ends || (traced >= 4 && std::has_single_bit(static_cast<std::uint64_t>(traced))))) {
-      sampler_.discount_heap_of([&] {
-        if (std::vector<Finding> found = diagnose(rates()); !found.empty()) findings_ = std::move(found);
-      });
-    }
-    if (ends) round_.reset();
-  } else if (steps() >= std::max<std::int64_t>(3, next_round_) && (ledger_has_risen() || heap_has_risen())) {
-    const bool due = last_step_ ? *last_step_ - steps() <= std::max(shortest_round, *last_step_ / 2)
-                                : next_round_ == 0 || grows(rates());
-    if (due) round_.emplace(steps(), last_step_ ? -1 : steps() + std::max(shortest_round, steps() / 2));
-    if (!last_step_) next_round_ = due ? 2 * round_->until : steps() + steps() / 8;
+void Watch::copy_graph() {
+  const auto evidence = std::make_shared<const Evidence>(collect_objects(sampler_.births()).evidence);
+  const std::span<const Family> families = sampler_.series().census.families();
+  for (FamilyId id = 0; id < families.size(); ++id) {
+    const std::int64_t rises = families[id].floor.rises();
+    if (rises > copies_[id].rises) copies_[id] = {evidence, families[id].count, rises};
   }
-  if (round_) round_->measuring = round_->tracing.next_step(heap_has_risen());
-  if (round_ && round_->measuring) round_->heap_before = sampler_.heap().value_or(0);
 }
 
-std::vector<Finding> Watch::diagnose(const GrowthRates& rates) const {
-  if (!round_ || !grows(rates)) return {};
-  const Trace trace = current_trace();
+std::vector<Finding> Watch::find_holders(const Judgement& judgement) const {
   std::vector<Finding> found;
-  if (rates.tensor_bytes + rates.graph_nodes + rates.objects > 0) {
-    Evidence evidence = collect_objects(trace, sampler_.births()).evidence;
-    evidence.traced_from = round_->from;
-    for (Diagnosis& each : diagnose_objects(std::move(evidence))) found.push_back(with_advice(std::move(each)));
-  }
-  if (const double rate = rates.foreign_bytes.value_or(0); rate > 0) {
-    // Leaked objects drag heap along, in their containers and captures. Only much more than that is a second leak.
-    constexpr double baggage_per_object = 256;
-    const bool dragged = !found.empty() && rate < baggage_per_object * rates.objects;
-    SourceTable sources;
-    for (const HeapRise& rise : trace.heap) resolve(rise.site, sources);
-    const std::int64_t total = std::llround(rate * static_cast<double>(steps()));
-    for (Diagnosis& each : diagnose_heap(trace.heap, sources, round_->measured_rise, total)) {
-      if (!dragged || !each.finding.operation.empty()) found.push_back(with_advice(std::move(each)));
+  const auto diagnose = [&](Evidence evidence) {
+    evidence.suspicions = judgement.families;
+    evidence.sources = sources_of(keys_in(evidence));
+    const auto known = std::ssize(found);
+    for (Diagnosis& each : diagnose_objects(evidence)) {
+      const auto is_same = [&](const Finding& other) { return is_at_same_place(other, each.finding); };
+      const auto same = std::find_if(found.begin(), found.begin() + known, is_same);
+      if (same == found.begin() + known) {
+        found.push_back(with_advice(std::move(each)));
+      } else if (each.finding.objects > same->objects) {
+        *same = with_advice(std::move(each));
+      }
     }
+  };
+  if (std::ranges::none_of(judgement.families, [](const Suspicion& each) { return static_cast<bool>(each); }))
+    return found;
+  diagnose(collect_objects(sampler_.births()).evidence);
+
+  // A ramp may have stood higher than it does now, and the holder of a leak may be gone.
+  const bool holders_are_gone = found.empty();
+  const std::span<const Family> families = sampler_.series().census.families();
+  std::vector<const Evidence*> done;
+  for (FamilyId id = 0; id < copies_.size(); ++id) {
+    const Evidence* copy = copies_[id].evidence.get();
+    const bool stood_higher = !judgement.families[id].grows && copies_[id].count > families[id].count;
+    if (!judgement.families[id] || !copy || !(holders_are_gone || stood_higher) || std::ranges::count(done, copy) > 0)
+      continue;
+    done.push_back(copy);
+    diagnose(*copy);
   }
-  for (Finding& finding : found) finding.step = steps();
-  std::ranges::stable_sort(found, std::greater(),
-                           [](const Finding& each) { return each.tensor_bytes + each.host_bytes; });
   return found;
 }
 
 GrowthReport Watch::report(bool cut_short) const {
+  Judgement judgement = judge(sampler_.series(), options_);
   Results results = sampler_.measurements(cut_short);
-  results.per_step = rates();
-  results.conclusive = is_conclusive(steps(), options_);
-  // A round that has only just begun knows less than the one before.
-  if (findings_.empty() || (round_ && steps() - round_->from >= 4)) results.findings = diagnose(results.per_step);
-  if (results.findings.empty() && grows(results.per_step)) results.findings = findings_;
-  return GrowthReport(std::move(results));
+  if (options_.trace) {
+    results.findings = find_holders(judgement);
+    add_heap_findings(judgement, sampler_.series().census.steps(), results.findings);
+  }
+  results.conclusive = is_conclusive(sampler_.series().census.steps(), options_);
+  return make_report(std::move(judgement), std::move(results));
 }
 
 }  // namespace tally::detail

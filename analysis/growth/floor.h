@@ -1,16 +1,57 @@
-// Growth is a rising floor: after the warm-up, the minimum of each of five windows exceeds the one before, and the
-// last exceeds the first window's maximum.
+// What a series has kept for good: its minimum from each step to the end. docs/growth.md works through an example.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+
+#include "tally/engine/core/tallied.h"
 
 namespace tally::detail {
 
-inline constexpr std::int64_t floor_windows = 5;
+// How a floor has risen since the warm-up.
+struct Trend {
+  bool grows = false;
+  std::int64_t rises = 0;
+  double rate = 0;         // a step; this and the rest are 0 unless it grows
+  std::int64_t since = 0;  // the step of the first rise, which may lie in the warm-up
+  std::int64_t gain = 0;   // from then on
+  bool began_late = false;
+};
 
-// By how much the floor rises a step, or 0 if it does not rise by more than `least` a step in every window.
-// A series of fewer than five values has a window for each.
-double floor_rise(std::span<const std::int64_t> series, double least = 0);
+// It stores only the steps at which the floor rose, so a flat series of any length takes little memory.
+class Floor {
+ public:
+  // What one fall took back.
+  struct Release {
+    std::int64_t rises = 0;
+    std::int64_t amount = 0;
+    std::int64_t steps = 0;  // since the first of those rises
+  };
+
+  // The first value is the base. A step at which the value did not change may be left out.
+  Release add(std::int64_t step, std::int64_t value);
+  std::int64_t rises() const { return levels_.empty() ? 0 : std::ssize(levels_) - 1; }
+
+  // For a count of objects.
+  Trend count_trend(std::int64_t now, std::int64_t warmup) const;
+  // For bytes, which rise in ever rarer stairs when a container doubles. `least` bytes a step or fewer are no rise.
+  Trend byte_trend(std::int64_t now, std::int64_t warmup, double least = 0) const;
+
+ private:
+  struct Level {
+    std::int64_t step, value;
+  };
+  std::span<const Level> settled(std::int64_t now) const;
+  Trend trend(std::int64_t now, std::int64_t warmup, double least, bool stairs) const;
+
+  Vector<Level> levels_;           // both fields rise
+  std::int64_t highest_ = 0;       // value so far
+  std::int64_t deepest_fall_ = 0;  // from the highest
+  std::int64_t longest_stay_ = 0;  // in steps, of a rise that was then taken back
+  std::optional<std::int64_t> last_trough_;
+  bool is_falling_ = false;
+  std::int64_t relapses_ = 0;  // troughs that were lower than the one before
+};
 
 }  // namespace tally::detail

@@ -1,55 +1,162 @@
 #include "tally/analysis/growth/judge.h"
 
 #include <algorithm>
-#include <vector>
+#include <cmath>
 
-#include "tally/analysis/growth/floor.h"
+#include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
 namespace {
 
 std::int64_t steps_needed(const GrowthOptions& options) {
-  return std::max(fewest_steps, options.warmup.value_or(0) + 2 * floor_windows);
+  constexpr std::int64_t fewest_after_warmup = 10;
+  return std::max(fewest_steps, options.warmup.value_or(0) + fewest_after_warmup);
+}
+
+std::int64_t warmup_of(const Series& series, const GrowthOptions& options) {
+  return options.warmup.value_or(default_warmup(series.census.steps()));
+}
+
+// In the steps that made the objects, which become survivors later.
+Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup) {
+  if (family.kind == FamilyKind::swelling) return family.floor.byte_trend(steps, warmup);
+  Trend trend = family.floor.count_trend(steps, warmup + survivor_age);
+  if (trend.grows) trend.since -= survivor_age;
+  return trend;
+}
+
+double bytes_of(const Family& family, double amount) {
+  return family.kind == FamilyKind::swelling ? amount : amount * family.mean_bytes();
+}
+
+// The height of a pile that was let go, with the objects that were too young to be counted.
+GraphRamp height_of(const Floor::Release& pile) {
+  return {pile.amount + (pile.amount * survivor_age + pile.steps / 2) / pile.steps, pile.steps + survivor_age};
+}
+
+// Truncated backpropagation piles up graphs too, but a backward then uses them. It may drop a last, shorter pile.
+GraphRamp ramp_of(const Family& family, std::int64_t warmup) {
+  const bool ramps = family.kind == FamilyKind::node && family.unused_pile_step > warmup &&
+                     family.unused_pile.steps > family.used_pile.steps;
+  return ramps ? height_of(family.unused_pile) : GraphRamp();
+}
+
+// A loop that was cut short has hardly any survivors yet. The best reading is whether a total rose at every step.
+void read_few_steps(const SampleLog& totals, GrowthRates& rates) {
+  const std::int64_t first = 2, last = totals.steps();
+  const auto rate = [&](std::int64_t MemorySample::*field) {
+    for (std::int64_t step = first; step < last; ++step) {
+      if (totals.at(step + 1).*field <= totals.at(step).*field) return 0.0;
+    }
+    return static_cast<double>(totals.at(last).*field - totals.at(first).*field) / static_cast<double>(last - first);
+  };
+  if (last <= first || rate(&MemorySample::objects) == 0) return;
+  rates.tensor_bytes = rate(&MemorySample::tensor_bytes);
+  rates.graph_nodes = rate(&MemorySample::graph_nodes);
+  rates.objects = rate(&MemorySample::objects);
+}
+
+void note_cleared_tensors(std::span<const Family> families, std::vector<std::string>& notes) {
+  double bytes = 0;
+  std::int64_t steps = 0;
+  for (const Family& family : families) {
+    if (!family.is_plain || family.unused_pile.steps == 0) continue;
+    const bool are_objects = family.kind != FamilyKind::swelling;
+    const GraphRamp pile =
+        are_objects ? height_of(family.unused_pile) : GraphRamp{family.unused_pile.amount, family.unused_pile.steps};
+    bytes += bytes_of(family, static_cast<double>(pile.graph_nodes));
+    steps = std::max(steps, pile.steps);
+  }
+  if (steps == 0) return;
+  notes.push_back(
+      text("tensors with no graph pile up for as many as {} steps, to about {}, and are then let go: no leak", steps,
+           format_bytes(bytes)));
 }
 
 }  // namespace
 
-GrowthRates judge(std::span<const Reading> readings, const GrowthOptions& options) {
-  const std::int64_t steps = std::ssize(readings), warmup = std::min(steps, options.warmup.value_or((steps + 5) / 6));
-  const auto rise = [&](auto value_of, double least = 0) {
-    std::vector<std::int64_t> series;
-    for (const Reading& reading : readings.subspan(warmup)) series.push_back(value_of(reading));
-    return floor_rise(series, least);
-  };
-  const auto ledger_rise = [&](std::int64_t MemorySample::*field) {
-    const double of_all = rise([&](const Reading& reading) { return reading.all.*field; });
-    return of_all > 0 ? of_all : rise([&](const Reading& reading) { return reading.survivors.*field; });
-  };
-
-  GrowthRates rates;
-  rates.tensor_bytes = ledger_rise(&MemorySample::tensor_bytes);
-  rates.graph_nodes = ledger_rise(&MemorySample::graph_nodes);
-  rates.objects = ledger_rise(&MemorySample::objects);
-  // A graph that builds up, is let go once and builds up again is truncated backpropagation with a long period. The
-  // gradients that its first backward leaves would make a rising floor of it.
-  const auto nodes = [&](std::int64_t step) { return readings[step].all.graph_nodes; };
-  std::int64_t graph_falls = 0;
-  for (std::int64_t step = warmup + 1; step < steps; ++step) {
-    graph_falls += nodes(step) < nodes(step - 1) && nodes(step - 1) > nodes(warmup);
-  }
-  if (graph_falls == 1 && rates.objects == 0) rates.tensor_bytes = 0;
-  rates.reserved_bytes = rise([](const Reading& reading) { return reading.all.reserved_bytes; });
-  if (steps > 0 && readings.front().all.foreign_bytes) {
-    rates.foreign_bytes = rise([](const Reading& reading) { return reading.all.foreign_bytes.value_or(0); },
-                               options.foreign_floor + slack_per_object * rates.objects);
-  }
-  return rates;
+Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step) {
+  // Each leaked object costs a little heap that the ledger cannot see: malloc's slack, and its place in a container.
+  constexpr double slack_per_object = 48;
+  return series.heap.byte_trend(series.census.steps(), warmup_of(series, options),
+                                options.foreign_floor + slack_per_object * objects_a_step);
 }
 
-bool grows(const GrowthRates& rates) {
-  return rates.tensor_bytes > 0 || rates.graph_nodes > 0 || rates.objects > 0 || rates.foreign_bytes.value_or(0) > 0;
+Judgement judge(const Series& series, const GrowthOptions& options) {
+  const std::int64_t steps = series.census.steps(), warmup = warmup_of(series, options);
+  const std::span<const Family> families = series.census.families();
+  Judgement result;
+  GrowthRates& rates = result.rates;
+
+  // Storages cannot pile up unless tensors or nodes do, and are often shared with innocent ones. So they give only the
+  // rate in bytes.
+  std::vector<Trend> trends;
+  bool any_grows = false;
+  for (const Family& family : families)
+    any_grows |= trends.emplace_back(trend_of(family, steps, warmup)).grows && family.kind != FamilyKind::storage;
+  double plain_bytes = 0;
+  for (std::size_t i = 0; i < families.size(); ++i) {
+    const Family& family = families[i];
+    const double rate = any_grows ? trends[i].rate : 0;
+    rates.tensor_bytes += bytes_of(family, rate);
+    if (family.kind == FamilyKind::node) rates.graph_nodes += rate;
+    if (family.kind != FamilyKind::swelling) rates.objects += rate;
+    if (family.is_plain) plain_bytes += bytes_of(family, rate);
+  }
+  const Trend heap = heap_trend(series, options, rates.objects);
+  if (steps > 0 && series.totals.at(1).foreign_bytes) rates.foreign_bytes = heap.rate;
+  rates.reserved_bytes = series.reserved.count_trend(steps, warmup).rate;
+  result.heap_gain = heap.gain;
+
+  const double allowed = options.allowed_bytes_per_step;
+  const bool plain_is_allowed = allowed > 0 && std::floor(plain_bytes) <= allowed;
+  bool rose_too_rarely = false;
+  const auto consider = [&](const Trend& trend) {
+    rose_too_rarely |= !trend.grows && trend.rises > 0 && trend.rises <= 2;
+    if (!trend.grows || (result.since > 0 && result.since <= trend.since)) return;
+    result.since = trend.since;
+    result.began_late = trend.began_late;
+  };
+  for (std::size_t i = 0; i < families.size(); ++i) {
+    if (families[i].kind == FamilyKind::storage || (families[i].is_plain && plain_is_allowed)) trends[i] = {};
+    consider(trends[i]);
+    const Suspicion& suspicion = result.families.emplace_back(
+        Suspicion{trends[i].grows, trends[i].since, trends[i].grows ? GraphRamp() : ramp_of(families[i], warmup)});
+    result.ramp = added(result.ramp, suspicion.ramp);
+  }
+  // The heap is a total, and knows less well when a leak began.
+  if (result.since == 0) consider(heap);
+
+  const bool conclusive = is_conclusive(steps, options);
+  if (!conclusive && rates.objects == 0 && allowed == 0) {
+    read_few_steps(series.totals, rates);
+    if (rates.objects > 0) result.since = 1;
+  }
+  result.verdict = result.since > 0              ? GrowthVerdict::grows
+                   : result.ramp.graph_nodes > 0 ? GrowthVerdict::ramps
+                   : conclusive                  ? GrowthVerdict::flat
+                                                 : GrowthVerdict::inconclusive;
+
+  std::vector<std::string>& notes = result.notes;
+  if (plain_bytes > 0 && allowed > 0) {
+    notes.push_back(text("tensors with no graph grow by {} a step, {} the {} allowed", format_bytes(plain_bytes),
+                         plain_is_allowed ? "within" : "more than", format_bytes(allowed)));
+  }
+  note_cleared_tensors(families, notes);
+  if (result.verdict != GrowthVerdict::flat) return result;
+  if (rates.reserved_bytes > 0 && rates.tensor_bytes == 0) {
+    notes.push_back(
+        text("reserved memory rises by {} a step while live memory does not: cache or fragmentation, no leak",
+             format_bytes(rates.reserved_bytes)));
+  }
+  if (rose_too_rarely)
+    notes.emplace_back(
+        "something was kept once or twice after the warm-up: a leak on rare steps needs more steps to show");
+  return result;
 }
+
+std::int64_t default_warmup(std::int64_t steps) { return (steps + 5) / 6; }
 
 bool is_conclusive(std::int64_t steps, const GrowthOptions& options) { return steps >= steps_needed(options); }
 
@@ -57,6 +164,8 @@ void check_options(const char* operation, const GrowthOptions& options) {
   if (options.warmup.value_or(0) < 0) fail(operation, "expected a warmup of 0 or more, got {}", *options.warmup);
   if (!(options.foreign_floor >= 0))
     fail(operation, "expected a foreign_floor of 0 or more, got {}", options.foreign_floor);
+  if (!(options.allowed_bytes_per_step >= 0))
+    fail(operation, "expected an allowed_bytes_per_step of 0 or more, got {}", options.allowed_bytes_per_step);
 }
 
 void require_enough_steps(const char* operation, std::int64_t steps, const GrowthOptions& options) {

@@ -1,24 +1,50 @@
-// The verdict, from one reading after each step.
+// The verdict, from plain series. docs/growth.md gives the rule in words.
 #pragma once
 
-#include <span>
+#include <algorithm>
+#include <string>
+#include <vector>
 
-#include "tally/analysis/growth/sample.h"
+#include "tally/analysis/growth/census.h"
+#include "tally/analysis/growth/sample_log.h"
 
 namespace tally::detail {
 
-struct Reading {
-  MemorySample all;
-  // Without what the last two steps made. One object a step that is never freed shows here, however much the number
-  // of short-lived ones varies.
-  MemorySample survivors;
+// All that is measured of a loop.
+struct Series {
+  Census census;
+  SampleLog totals = {};
+  Floor heap = {}, reserved = {};
 };
 
-// Each leaked object costs a little heap that the ledger cannot see: malloc's slack, and its place in a container.
-inline constexpr double slack_per_object = 48;
+// What the verdict holds against one family.
+struct Suspicion {
+  bool grows = false;
+  std::int64_t since = 0;  // the step that made the first of what it has kept
+  GraphRamp ramp = {};
 
-GrowthRates judge(std::span<const Reading> readings, const GrowthOptions& options);
-bool grows(const GrowthRates& rates);
+  explicit operator bool() const { return grows || ramp.graph_nodes > 0; }
+};
+
+// Two piles that rise side by side.
+inline GraphRamp added(GraphRamp a, GraphRamp b) { return {a.graph_nodes + b.graph_nodes, std::max(a.steps, b.steps)}; }
+
+struct Judgement {
+  GrowthVerdict verdict = GrowthVerdict::inconclusive;
+  GrowthRates rates = {};
+  std::int64_t since = 0;  // 0 unless it grows
+  bool began_late = false;
+  GraphRamp ramp = {};
+  std::int64_t heap_gain = 0;
+  std::vector<Suspicion> families = {};
+  std::vector<std::string> notes = {};
+};
+
+Judgement judge(const Series& series, const GrowthOptions& options);
+// The heap alone, which is quick to judge.
+Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step = 0);
+
+std::int64_t default_warmup(std::int64_t steps);
 bool is_conclusive(std::int64_t steps, const GrowthOptions& options);
 
 // These throw in the name of `operation`.

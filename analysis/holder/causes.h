@@ -11,11 +11,12 @@ struct Leak {
   Cause cause;
   Fix fix;
   HolderKey holder;
-  VertexIds held;                         // what the holder refers to
-  VertexIds freed;                        // what the fix would free
-  VertexIds path;                         // from the holder towards the memory
-  VertexId possible_owner = nobody;       // an object among the held that the holder may be part of
-  std::set<HolderKey> accounts_for = {};  // other places that only pass this leak on
+  VertexIds held;  // what the holder refers to
+  // The fix takes away these links, and one more reference to each of these objects.
+  Links cut = {};
+  VertexIds dropped = {};
+  VertexIds path = {};               // from the holder towards the memory
+  VertexId possible_owner = nobody;  // a held object or hook that may own the holder in turn
 };
 using Leaks = std::vector<Leak>;
 
@@ -36,10 +37,10 @@ class Explained {
 // All that no root reaches. A reference that nothing explains is a root, so no cycle is claimed falsely.
 VertexIds unreachable(const OwnershipGraph& graph);
 
-Leaks find_cycles(const Evidence& evidence);
-Leaks find_lost_references(const Evidence& evidence);
-Leaks find_histories(const Evidence& evidence);
-Leaks find_growing_containers(const Evidence& evidence, Explained explained);
-Leaks find_swelling_tensors(const Evidence& evidence, Explained explained);
+Leaks find_cycles(const Evidence& evidence, const Pile& pile);
+Leaks find_lost_references(const Evidence& evidence, const Pile& pile);
+Leaks find_histories(const Evidence& evidence, const Pile& pile);
+Leaks find_growing_containers(const Evidence& evidence, const Pile& pile, Explained explained);
+Leaks find_swelling_tensors(const Evidence& evidence, const Explained& explained);
 
 }  // namespace tally::detail

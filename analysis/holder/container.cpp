@@ -11,23 +11,47 @@ struct Contents {
   std::int64_t stored = 0;       // tensor bytes
   std::int64_t graph_bytes = 0;  // of the nodes themselves
   std::int64_t out_of_view = 0;  // bytes in the tensors' storages that the tensors do not show
+  bool graph_ran = false;
+  bool feeds_backward = false;
 };
 
-Contents contents_of(const Evidence& evidence, const VertexIds& held) {
+Contents contents_of(const Evidence& evidence, const Suspect& suspect) {
   const OwnershipGraph& graph = evidence.graph;
-  Contents contents;
-  std::set<VertexId> storages;
-  for (const VertexId id : graph.reach(held)) {
-    if (!evidence.is_traced(id)) continue;
+  Contents contents = {.feeds_backward = std::ranges::any_of(suspect.links, &Link::feeds_backward)};
+  std::vector<bool> counted(graph.size());
+  for (const VertexId id : graph.reach(suspect.held)) {
+    if (!evidence.is_from_the_loop(id)) continue;
     contents.stored += graph[id].tensor_bytes;
+    contents.graph_ran |= graph[id].ran;
+    contents.feeds_backward |= std::ranges::any_of(graph.links_from(id), &Link::feeds_backward);
     if (graph[id].kind == VertexKind::node) contents.graph_bytes += graph[id].host_bytes;
-    if (graph[id].kind != VertexKind::tensor) continue;
-    const VertexId storage = graph.storage_of(id);
-    if (storage == nobody || !evidence.is_traced(storage)) continue;
-    contents.out_of_view +=
-        (storages.insert(storage).second ? graph[storage].tensor_bytes : 0) - graph[id].viewed_bytes;
+    const VertexId storage = graph[id].kind == VertexKind::tensor ? graph.storage_of(id) : nobody;
+    if (storage == nobody || !evidence.is_from_the_loop(storage)) continue;
+    contents.out_of_view += (counted[storage] ? 0 : graph[storage].tensor_bytes) - graph[id].viewed_bytes;
+    counted[storage] = true;
   }
   return contents;
+}
+
+std::pair<Cause, Fix> cause_of(const Contents& contents, VertexKind held) {
+  const bool has_graph = contents.graph_bytes > 0;
+  if (held == VertexKind::hook) return {has_graph ? Cause::kept_graphs : Cause::kept_tensors, Fix::remove_hook};
+  // Whatever else is wrong, a fix must not take the graph away from a backward that needs it.
+  const bool mostly_out_of_view = 2 * contents.out_of_view > contents.stored + contents.graph_bytes;
+  if (contents.feeds_backward)
+    return {mostly_out_of_view ? Cause::pinned_view : Cause::kept_graphs, Fix::clear_after_backward};
+  if (mostly_out_of_view) return {Cause::pinned_view, has_graph ? Fix::detach_and_clone_view : Fix::clone_view};
+  if (!has_graph) return {Cause::kept_tensors, Fix::bound_container};
+  return {Cause::kept_graphs, contents.graph_ran ? Fix::store_number : Fix::record_no_graph};
+}
+
+// A handle in a map, a std::function or a shared_ptr's object looks like a root, even where its owner is among what it
+// holds. Then the container is really a cycle.
+VertexId possible_owner(const OwnershipGraph& graph, const VertexIds& held) {
+  auto owner = std::ranges::find_if(held, [&](VertexId id) { return graph[id].hides_captures; });
+  if (owner == held.end())
+    owner = std::ranges::find(held, VertexKind::user, [&](VertexId id) { return graph[id].kind; });
+  return owner == held.end() ? nobody : *owner;
 }
 
 Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
@@ -38,42 +62,28 @@ Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
   const VertexId sample = by_age[by_age.size() / 2];
   VertexIds own = graph.reach({sample});
   std::erase_if(own, [&](VertexId id) { return graph[id].born != graph[sample].born; });
-  // A handle in a map or a std::function looks like a root, even where its owner is among what it holds.
-  const auto user = std::ranges::find(own, VertexKind::user, [&](VertexId id) { return graph[id].kind; });
-  const VertexId owner = user == own.end() ? nobody : *user;
+  const VertexId owner = graph[sample].kind == VertexKind::hook ? nobody : possible_owner(graph, own);
 
-  const Contents contents = contents_of(evidence, suspect.held);
-  const bool has_graph = contents.graph_bytes > 0;
-  if (contents.graph_bytes > contents.stored) {
-    std::erase_if(own, [&](VertexId id) { return graph[id].kind != VertexKind::node; });  // the graph is the bulk
-  }
-  const std::set<const Link*> cut(suspect.links.begin(), suspect.links.end());
-  Leak leak = {.cause = has_graph ? Cause::kept_graphs : Cause::kept_tensors,
-               .fix = has_graph ? Fix::store_without_graph : Fix::bound_container,
-               .holder = suspect.holder,
-               .held = suspect.held,
-               .freed = graph.freed_without(evidence.untraced_like(suspect.held),
-                                            [&](const Link& link) { return link.holder && cut.contains(&link); }),
-               .path = graph.path({sample}, evidence.heaviest(own, sample))};
-  const bool mostly_out_of_view = 2 * contents.out_of_view > contents.stored + contents.graph_bytes;
-  if (graph[sample].kind == VertexKind::hook) {
-    leak.fix = Fix::remove_hook;
-  } else if (mostly_out_of_view) {
-    leak.cause = Cause::pinned_view;
-    leak.fix = has_graph ? Fix::detach_and_clone_view : Fix::clone_view;
-  } else {
-    leak.possible_owner = owner;
-  }
-  return leak;
+  const Contents contents = contents_of(evidence, suspect);
+  const bool is_mostly_graph = contents.graph_bytes > contents.stored;
+  if (is_mostly_graph) std::erase_if(own, [&](VertexId id) { return graph[id].kind != VertexKind::node; });
+  const auto [cause, fix] = cause_of(contents, graph[sample].kind);
+  return {.cause = cause,
+          .fix = fix,
+          .holder = suspect.holder,
+          .held = suspect.held,
+          .cut = suspect.links,
+          .path = graph.path({sample}, evidence.heaviest(own, sample)),
+          .possible_owner = owner};
 }
 
-// The stores whose owner was made in the traced steps, as in a linked list, or else all the others.
+// The stores whose owner was made in the loop, as in a linked list, or else all the others.
 Suspects stores_of(const Evidence& evidence, const Explained& explained, bool inside_the_pile) {
   const SourceTable& sources = evidence.sources;
   Suspects suspects(sources);
   for (const Link& link : evidence.graph.links()) {
-    if (!link.holder || evidence.graph[link.to].born == 0 || explained.has_object(link.from)) continue;
-    if ((link.from != nobody && evidence.is_traced(link.from)) != inside_the_pile) continue;
+    if (!link.holder || !evidence.is_from_the_loop(link.to) || explained.has_object(link.from)) continue;
+    if ((link.from != nobody && evidence.is_from_the_loop(link.from)) != inside_the_pile) continue;
     // A store with no line of the user's, as a future's is, goes to the line that made the reference.
     const bool in_library = sources.lines(link.holder).empty() && !sources.lines(link.made_at).empty();
     suspects.add(in_library ? link.made_at : link.holder, link.to, &link);
@@ -82,7 +92,7 @@ Suspects stores_of(const Evidence& evidence, const Explained& explained, bool in
 }
 
 // A line that only moves about what a guilty line stored, as a sort does, is no second leak.
-void return_moved_references(const Evidence& evidence, Suspects& suspects) {
+void return_moved_references(const Evidence& evidence, const Pile& pile, Suspects& suspects) {
   for (auto& [place, suspect] : suspects) {
     const HolderKey origin = suspect.links.empty() ? 0 : suspect.links.front()->moved_from;
     const auto storer = suspects.find(evidence.sources.place(origin));
@@ -91,22 +101,22 @@ void return_moved_references(const Evidence& evidence, Suspects& suspects) {
     const VertexIds& stored = storer->second.held;
     const bool mingled =
         stored.size() >= suspect.held.size() / 2 && std::ranges::max(stored) > std::ranges::min(suspect.held);
-    if (!mingled && !evidence.piles_up(stored)) continue;
+    if (!mingled && !pile.is_held_by(stored)) continue;
     for (const Link* link : std::exchange(suspect, {}).links) suspects.add(origin, link->to, link);
   }
 }
 
 }  // namespace
 
-Leaks find_growing_containers(const Evidence& evidence, Explained explained) {
+Leaks find_growing_containers(const Evidence& evidence, const Pile& pile, Explained explained) {
   Leaks leaks;
   for (const bool inside_the_pile : {false, true}) {
     Suspects suspects = stores_of(evidence, explained, inside_the_pile);
-    return_moved_references(evidence, suspects);
+    return_moved_references(evidence, pile, suspects);
     // One that reaches more may hold the others, so it goes first.
     std::multimap<std::size_t, const Suspect*, std::greater<>> by_reach;
     for (const auto& [place, suspect] : suspects) {
-      if (!explained.has_place(place) && evidence.piles_up(suspect.held))
+      if (!explained.has_place(place) && pile.is_held_by(suspect.held))
         by_reach.emplace(evidence.graph.reach(suspect.held).size(), &suspect);
     }
     for (const auto& [reach, suspect] : by_reach) {

@@ -5,42 +5,25 @@ namespace tally::detail {
 namespace {
 
 // For each cycle, the link that closed it: the last that was stored, and the user's own rather than the engine's.
-std::map<VertexId, const Link*> closing_links(const OwnershipGraph& graph) {
+std::map<VertexId, const Link*> closing_links(const OwnershipGraph& graph, const Links& in_cycles,
+                                              const VertexIds& component) {
   const auto rank = [&](const Link* link) {
     const VertexKind owner = graph[link->from].kind;
     return std::pair(owner == VertexKind::user || owner == VertexKind::hook, link->order);
   };
-  const VertexIds garbage = unreachable(graph), component = graph.components(garbage);
   std::map<VertexId, const Link*> closing;
-  for (const VertexId id : garbage) {
-    for (const Link& link : graph.links_from(id)) {
-      if (!link.holder || component[link.to] != component[id]) continue;
-      const Link*& best = closing[component[id]];
-      if (!best || rank(&link) > rank(best)) best = &link;
-    }
+  for (const Link* link : in_cycles) {
+    if (!link->holder) continue;
+    const Link*& best = closing[component[link->from]];
+    if (!best || rank(link) > rank(best)) best = link;
   }
   return closing;
-}
-
-// Whatever the cycles reach goes with them, unless another root reaches it too.
-VertexIds freed_with_cycles(const Evidence& evidence, const VertexIds& held) {
-  const OwnershipGraph& graph = evidence.graph;
-  VertexIds starts = evidence.untraced_like(held);
-  starts.insert(starts.end(), held.begin(), held.end());
-  VertexIds freed = graph.reach(starts), others = graph.roots();
-  std::vector<bool> goes(graph.size());
-  for (const VertexId id : freed) goes[id] = true;
-  std::erase_if(others, [&](VertexId id) { return goes[id] && graph[id].born > 0 && !evidence.is_traced(id); });
-  for (const VertexId id : graph.reach(others)) goes[id] = false;
-  std::erase_if(freed, [&](VertexId id) { return !goes[id]; });
-  return freed;
 }
 
 }  // namespace
 
 VertexIds unreachable(const OwnershipGraph& graph) {
-  std::vector<bool> rooted(graph.size());
-  for (const VertexId id : graph.reach(graph.roots())) rooted[id] = true;
+  const std::vector<bool> rooted = graph.mask(graph.reach(graph.roots()));
   VertexIds garbage;
   for (VertexId id = 0; id < graph.size(); ++id) {
     if (!rooted[id]) garbage.push_back(id);
@@ -48,14 +31,28 @@ VertexIds unreachable(const OwnershipGraph& graph) {
   return garbage;
 }
 
-Leaks find_cycles(const Evidence& evidence) {
+Leaks find_cycles(const Evidence& evidence, const Pile& pile) {
   const OwnershipGraph& graph = evidence.graph;
+  const VertexIds garbage = unreachable(graph);
+  if (garbage.empty()) return {};
+  const VertexIds component = graph.components(garbage);
+  Links in_cycles;
+  for (const VertexId id : garbage) {
+    for (const Link& link : graph.links_from(id)) {
+      if (component[link.to] == component[id]) in_cycles.push_back(&link);
+    }
+  }
   Suspects suspects(evidence.sources);
-  for (const auto& [cycle, link] : closing_links(graph)) suspects.add(link->holder, link->to, link);
+  for (const auto& [cycle, link] : closing_links(graph, in_cycles, component))
+    suspects.add(link->holder, link->to, link);
 
   Leaks leaks;
   for (const auto& [place, suspect] : suspects) {
-    if (!evidence.piles_up(suspect.held)) continue;
+    if (!pile.is_held_by(suspect.held)) continue;
+    VertexIds cycles;
+    for (const VertexId id : suspect.held) cycles.push_back(component[id]);
+    Links cut = in_cycles;
+    std::erase_if(cut, [&, is_ours = graph.mask(cycles)](const Link* link) { return !is_ours[component[link->from]]; });
     const Link& link = *suspect.links.front();
     leaks.push_back({.cause = Cause::cycle,
                      .fix = graph[link.from].kind == VertexKind::hook   ? Fix::detach_hook_capture
@@ -63,7 +60,7 @@ Leaks find_cycles(const Evidence& evidence) {
                                                                         : Fix::weaken_link,
                      .holder = suspect.holder,
                      .held = suspect.held,
-                     .freed = freed_with_cycles(evidence, suspect.held),
+                     .cut = std::move(cut),
                      .path = graph.path({link.to}, link.from)});
   }
   return leaks;

@@ -7,9 +7,13 @@ namespace tally::detail {
 
 // What kind of fix applies. Each front end words it in its own language.
 enum class Fix : std::uint8_t {
-  detach_history,
+  detach_total,      // a sum whose history no backward has used
+  detach_state,      // the same, of a larger tensor
+  truncate_history,  // a backward has used it, so the fix changes the gradients
   zero_gradients,
-  store_without_graph,
+  store_number,          // graphs that their backward was done with when they were stored
+  record_no_graph,       // graphs that no backward has run
+  clear_after_backward,  // graphs that a backward ran after they were stored
   bound_container,
   bound_tensor,
   remove_hook,
@@ -30,8 +34,8 @@ struct Diagnosis {
   std::string possible_owner = {};  // the label of a held object that the holder may be part of
 };
 
-// Who holds the objects that have piled up.
-std::vector<Diagnosis> diagnose_objects(Evidence evidence);
+// Who holds the objects of the suspect families.
+std::vector<Diagnosis> diagnose_objects(const Evidence& evidence);
 
 // How far the heap outside the ledger rose under one operation.
 struct HeapRise {
@@ -41,8 +45,15 @@ struct HeapRise {
   std::int64_t bytes;
 };
 
-// Under which operations the heap grew. It rose by `measured` in the steps that `rises` cover, and by `total` in all.
-std::vector<Diagnosis> diagnose_heap(std::span<const HeapRise> rises, const SourceTable& sources, std::int64_t measured,
+// From the steps in which the heap was read around each operation.
+struct HeapRises {
+  std::vector<HeapRise> under_operations;
+  std::int64_t in_all = 0;
+  std::int64_t steps = 0;
+};
+
+// Under which operations the heap grew. Over the whole run it rose by `rate` a step, and by `total` in all.
+std::vector<Diagnosis> diagnose_heap(const HeapRises& rises, const SourceTable& sources, double rate,
                                      std::int64_t total);
 
 }  // namespace tally::detail

@@ -1,44 +1,10 @@
 #include "tally/analysis/holder/evidence.h"
 
-#include <set>
-#include <utility>
-
 namespace tally::detail {
 
-// A leak has survivors from several steps, spread over the whole trace. A bounded ring has only recent ones, and a
-// warm-up only early ones.
-bool Evidence::piles_up(const VertexIds& held) const {
-  constexpr std::size_t fewest_births = 3, fewest_if_lenient = 2;
-  constexpr double widest_share = 0.75;  // of the span, for one gap: more is a few recent objects and a stray old one
-
-  std::set<std::int64_t> births;
-  for (const VertexId id : held) {
-    if (is_traced(id)) births.insert(graph[id].born);
-  }
-  if (lenient) return births.size() >= fewest_if_lenient;
-  if (births.size() < fewest_births) return false;
-  const std::int64_t first = *births.begin(), last = *births.rbegin();
-  std::int64_t widest_gap = 1, previous = first;
-  for (const std::int64_t step : births) widest_gap = std::max(widest_gap, step - std::exchange(previous, step));
-  return static_cast<double>(widest_gap) <= widest_share * static_cast<double>(last - first) &&
-         first - traced_from <= widest_gap + 1 && steps - last <= 2 * widest_gap;
-}
-
-VertexIds Evidence::untraced_like(const VertexIds& held) const {
-  std::map<std::int64_t, int> per_step;
-  std::set<std::uint32_t> labels;
-  int most = 0;  // the holder took no more than this in any step
-  for (const VertexId id : held) {
-    if (!is_traced(id)) continue;
-    most = std::max(most, ++per_step[graph[id].born]);
-    labels.insert(graph[id].label);
-  }
-  VertexIds alike;
-  for (VertexId id = 0; id < graph.size(); ++id) {
-    if (is_traced(id) || graph.unexplained_count(id) <= 0 || graph[id].born == 0) continue;
-    if (labels.contains(graph[id].label) && ++per_step[graph[id].born] <= most) alike.push_back(id);
-  }
-  return alike;
+const Suspicion& Evidence::suspicion_of(VertexId id) const {
+  static const Suspicion none;
+  return graph[id].family < suspicions.size() ? suspicions[graph[id].family] : none;
 }
 
 VertexId Evidence::heaviest(const VertexIds& among, VertexId otherwise) const {
@@ -47,6 +13,79 @@ VertexId Evidence::heaviest(const VertexIds& among, VertexId otherwise) const {
     if (graph[id].tensor_bytes > graph[best].tensor_bytes || graph[best].tensor_bytes == 0) best = id;
   }
   return best;
+}
+
+std::vector<HolderKey> keys_in(const Evidence& evidence) {
+  std::vector<bool> seen = {true};
+  std::vector<HolderKey> keys;
+  const auto add = [&](HolderKey key) {
+    if (key >= seen.size()) seen.resize(key + 1);
+    if (!seen[key]) keys.push_back(key);
+    seen[key] = true;
+  };
+  for (const Evidence::Carry& carry : evidence.carries) add(carry.holder);
+  for (VertexId id = 0; id < evidence.graph.size(); ++id) add(evidence.graph[id].site);
+  for (const Link& link : evidence.graph.links()) {
+    for (const HolderKey key : {link.holder, link.made_at, link.moved_from}) add(key);
+  }
+  return keys;
+}
+
+Pile::Pile(const Evidence& evidence, bool lenient)
+    : evidence_(evidence), lenient_(lenient), positions_(evidence.graph.size()) {
+  std::vector<VertexIds> families(evidence.suspicions.size());
+  for (VertexId id = 0; id < evidence.graph.size(); ++id) {
+    if (evidence.suspicion_of(id)) families[evidence.graph[id].family].push_back(id);
+  }
+  for (VertexIds& members : families) {
+    if (!members.empty()) add(std::move(members));
+  }
+}
+
+// A family may also pass through innocent hands, such as a ring or the warm-up's cache. Their share is left out, as
+// long as objects of two steps remain. `members` come newest first.
+void Pile::add(VertexIds members) {
+  const OwnershipGraph& graph = evidence_.graph;
+  const auto keep_only = [&](auto is_kept) {
+    VertexIds kept;
+    std::ranges::copy_if(members, std::back_inserter(kept), [&](VertexId id) { return is_kept(graph[id].born); });
+    if (!kept.empty() && graph[kept.front()].born != graph[kept.back()].born) members = std::move(kept);
+  };
+  const FamilyId family = graph[members[0]].family;
+  if (const Suspicion& suspicion = evidence_.suspicions[family]; suspicion.grows) {
+    const std::int64_t longest_life = family < evidence_.longest_lives.size() ? evidence_.longest_lives[family] : 0;
+    keep_only([&](std::int64_t born) { return evidence_.steps - born >= longest_life; });
+    // Two holders may fill one family at different rates, so the warm-up goes only if the greater part remains.
+    const std::int64_t warmup = default_warmup(evidence_.steps);
+    if (graph[members[members.size() * 2 / 3]].born > warmup)
+      keep_only([&](std::int64_t born) { return born > warmup; });
+    keep_only([&](std::int64_t born) { return born >= suspicion.since; });
+  }
+  const std::int64_t bottom_quarter = graph[members[members.size() * 3 / 4]].born;
+  const std::int64_t top_half = graph[members[members.size() / 2]].born;
+  for (const VertexId id : members)
+    positions_[id] = {true, graph[id].born <= bottom_quarter, graph[id].born >= top_half};
+}
+
+bool Pile::is_held_by(const VertexIds& held) const {
+  const OwnershipGraph& graph = evidence_.graph;
+  bool bottom = lenient_, top = lenient_;
+  std::int64_t first = evidence_.steps, last = 0;
+  const auto count = [&](VertexId id) {
+    if (!positions_[id].in_pile) return;
+    bottom |= positions_[id].near_bottom;
+    top |= positions_[id].near_top;
+    first = std::min(first, graph[id].born);
+    last = std::max(last, graph[id].born);
+  };
+  for (const VertexId id : held) {
+    count(id);
+    if (graph[id].kind != VertexKind::tensor) continue;
+    for (const Link& link : graph.links_from(id)) {
+      if (graph[link.to].kind == VertexKind::node) count(link.to);
+    }
+  }
+  return bottom && top && first < last;
 }
 
 void Suspects::add(HolderKey holder, VertexId held, const Link* link) {

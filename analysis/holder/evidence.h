@@ -3,40 +3,62 @@
 
 #include <map>
 
+#include "tally/analysis/growth/judge.h"
 #include "tally/analysis/holder/graph.h"
 
 namespace tally::detail {
 
 struct Evidence {
-  // A step linked to the history that an earlier step had left with `holder`.
+  // A step computed from something that an earlier step had left with `holder`: a node, or a storage that swells.
   struct Carry {
     HolderKey holder;
-    VertexId node;
+    VertexId object;
   };
 
   OwnershipGraph graph;
   SourceTable sources = {};
   std::vector<Carry> carries = {};
-  std::vector<HolderKey> swelling = {};  // holders that store ever larger tensors
   std::int64_t steps = 0;
-  std::int64_t traced_from = 0;  // the holders of what was born after this step are known
-  bool lenient = false;          // any holder with survivors of two steps is a suspect
+  // By family: what the verdict holds against it, and the longest life of a member that has died.
+  std::vector<Suspicion> suspicions = {};
+  std::vector<std::int64_t> longest_lives = {};
 
-  bool is_traced(VertexId id) const { return graph[id].born > traced_from; }
-  // Whether a holder of these objects is a leak, and not a bounded buffer or a warm-up.
-  bool piles_up(const VertexIds& held) const;
-  // Tracing starts late, so older objects have no recorded holder. One counts as this holder's if it has the same label
-  // as one that it holds, and a reference that nothing explains.
-  VertexIds untraced_like(const VertexIds& held) const;
+  bool is_from_the_loop(VertexId id) const { return graph[id].born > 0; }
+  const Suspicion& suspicion_of(VertexId id) const;
   // The largest storage or, where there is none, the last of the list.
   VertexId heaviest(const VertexIds& among, VertexId otherwise) const;
+};
+
+// Every holder and site that it mentions, once.
+std::vector<HolderKey> keys_in(const Evidence& evidence);
+
+// The objects that make the suspect families grow. Only their holders are named.
+class Pile {
+ public:
+  // If `lenient`, any holder of objects from two steps will do.
+  Pile(const Evidence& evidence, bool lenient);
+
+  // Whether a holder of these keeps the pile from its bottom to its top. A bounded buffer has only the newest objects,
+  // and a cache that has stopped filling only the oldest. A tensor also counts as the node that it holds.
+  bool is_held_by(const VertexIds& held) const;
+  bool is_lenient() const { return lenient_; }
+
+ private:
+  struct Position {
+    bool in_pile = false, near_bottom = false, near_top = false;
+  };
+  void add(VertexIds members);
+
+  const Evidence& evidence_;
+  bool lenient_;
+  std::vector<Position> positions_;
 };
 
 // The references that one place in the program is answerable for.
 struct Suspect {
   HolderKey holder = 0;
   VertexIds held;
-  std::vector<const Link*> links;
+  Links links;
 };
 
 class Suspects : public std::map<HolderKey, Suspect> {

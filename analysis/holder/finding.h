@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "tally/analysis/growth/sample.h"
 
 namespace tally {
 
@@ -41,7 +44,12 @@ struct Finding {
   std::int64_t objects = 0;
   std::int64_t shared_bytes = 0;  // more tensor bytes, which go only once other findings are fixed too
   std::string fix = {};
-  std::int64_t step = 0;  // when those were measured: in a long run, a monitor's last traced step
+  std::int64_t step = 0;  // when those were measured: earlier than the report if the holder has let go since
+  std::int64_t shared_host_bytes = 0;
+  GraphRamp ramp = {};  // how high it piles up, if it is let go now and then
+  // A hook whose captures cannot be seen, and may own the holder.
+  std::optional<SourceLine> possible_cycle = {};
+  std::string lesson = {};  // the scenario with the same symptom, if there is one
 };
 
 std::string to_string(const Finding& finding);

@@ -74,23 +74,29 @@ VertexIds OwnershipGraph::path(const VertexIds& starts, VertexId goal) const {
   return steps;
 }
 
-VertexIds OwnershipGraph::freed_without(const VertexIds& dropped,
-                                        const std::function<bool(const Link&)>& is_cut) const {
+VertexIds OwnershipGraph::freed_without(const VertexIds& dropped, const Links& cut) const {
   std::vector<int> lost(size());
+  std::vector<bool> gone(links_.size());
   VertexIds freed;
   const auto drop = [&](VertexId id) {
     if (++lost[id] == vertices_[id].count) freed.push_back(id);
   };
+  const auto remove = [&](const Link& link) {
+    if (!gone[&link - links_.data()]) drop(link.to);
+    gone[&link - links_.data()] = true;
+  };
   for (const VertexId id : dropped) drop(id);
-  for (const Link& link : links_) {
-    if (is_cut && is_cut(link)) drop(link.to);
-  }
+  for (const Link* link : cut) remove(*link);
   for (std::size_t next = 0; next < freed.size();) {
-    for (const Link& link : links_from(freed[next++])) {
-      if (!is_cut || !is_cut(link)) drop(link.to);
-    }
+    for (const Link& link : links_from(freed[next++])) remove(link);
   }
   return freed;
+}
+
+std::vector<bool> OwnershipGraph::mask(const VertexIds& ids) const {
+  std::vector<bool> marked(size());
+  for (const VertexId id : ids) marked[id] = true;
+  return marked;
 }
 
 // The path-based algorithm of Gabow.

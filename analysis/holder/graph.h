@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <span>
 #include <string>
@@ -15,6 +14,8 @@ namespace tally::detail {
 using VertexId = std::uint32_t;  // rises with age: 0 is the newest object
 using VertexIds = std::vector<VertexId>;
 inline constexpr VertexId nobody = std::numeric_limits<VertexId>::max();
+
+inline constexpr std::uint32_t no_family = std::numeric_limits<std::uint32_t>::max();
 
 enum class VertexKind : std::uint8_t {
   tensor,
@@ -34,9 +35,14 @@ struct Vertex {
   std::int64_t viewed_bytes = 0;  // that a tensor shows of its storage
   std::int64_t host_bytes = 0;    // of the object itself
   int count = 0;                  // references to it, if there are more than the links to it
-  // Where a node or a user's object was made, or an object's reference was released, or a tensor of an earlier step was
-  // given new history in place.
+  // Where a node, a hook or a user's object was made, or an object's reference was released, or a tensor of an earlier
+  // step was given new history in place.
   HolderKey site = 0;
+  std::uint32_t family = no_family;  // in the census, if it is a survivor or a storage that swells
+  bool swells = false;
+  bool ran = false,
+       ran_later = false;       // whether a backward has run this node, and whether in a later step than its own
+  bool hides_captures = false;  // a hook that may own more than its links show
 };
 
 // One reference.
@@ -44,11 +50,13 @@ struct Link {
   VertexId from = nobody;  // nobody for a root, such as a variable
   VertexId to = nobody;
   const char* role = "member";
-  HolderKey holder = 0;      // where it was stored; 0 for the engine's own links and short-lived locals
-  HolderKey made_at = 0;     // where it was made, however it has been moved since
-  HolderKey moved_from = 0;  // the first container that it was moved out of
-  std::uint64_t order = 0;   // later stores have higher numbers
+  HolderKey holder = 0;         // where it was stored; 0 for the engine's own links and short-lived locals
+  HolderKey made_at = 0;        // where it was made, however it has been moved since
+  HolderKey moved_from = 0;     // the first container that it was moved out of
+  std::uint64_t order = 0;      // later stores have higher numbers
+  bool feeds_backward = false;  // a backward ran the tensor's graph after this store
 };
+using Links = std::vector<const Link*>;
 
 class OwnershipGraph {
  public:
@@ -73,10 +81,12 @@ class OwnershipGraph {
   // The storage that owns a tensor's memory, or nobody.
   VertexId storage_of(VertexId tensor) const;
 
+  // True at each of these ids.
+  std::vector<bool> mask(const VertexIds& ids) const;
   // All that these reach, themselves included, nearest first.
   VertexIds reach(const VertexIds& starts) const;
-  // What would die if one reference to each of `dropped` went, and every link that `is_cut` picks.
-  VertexIds freed_without(const VertexIds& dropped, const std::function<bool(const Link&)>& is_cut = {}) const;
+  // What would die if one reference to each of `dropped` went, and these links of the graph's own.
+  VertexIds freed_without(const VertexIds& dropped, const Links& cut = {}) const;
   // A shortest path from any of `starts`, both ends included. Empty if there is none.
   VertexIds path(const VertexIds& starts, VertexId goal) const;
   // Numbers the strongly connected components that `starts` reach. The rest get nobody.

@@ -4,64 +4,94 @@
 namespace tally::detail {
 namespace {
 
-// The tensors that carry the history now, whether they were stored at that place or written there.
-std::vector<bool> carriers_at(const Evidence& evidence, HolderKey place) {
+// The tensors that carry the history now, whether they were stored at that place or written there. Newest first.
+VertexIds carriers_at(const Evidence& evidence, HolderKey place) {
   const OwnershipGraph& graph = evidence.graph;
-  const auto is_here = [&](HolderKey key, VertexId id) {
-    return key && graph[id].kind == VertexKind::tensor && evidence.sources.place(key) == place;
+  VertexIds carriers;
+  const auto add = [&](HolderKey key, VertexId id) {
+    if (key && graph[id].kind == VertexKind::tensor && evidence.sources.place(key) == place) carriers.push_back(id);
   };
-  std::vector<bool> carriers(graph.size());
-  for (VertexId id = 0; id < graph.size(); ++id) carriers[id] = is_here(graph[id].site, id);
-  for (const Link& link : graph.links()) carriers[link.to] = carriers[link.to] || is_here(link.holder, link.to);
+  for (VertexId id = 0; id < graph.size(); ++id) add(graph[id].site, id);
+  for (const Link& link : graph.links()) add(link.holder, link.to);
+  std::ranges::sort(carriers);
   return carriers;
 }
 
-Leak history_at(const Evidence& evidence, HolderKey place, const Suspect& suspect) {
-  const OwnershipGraph& graph = evidence.graph;
-  const std::vector<bool> carriers = carriers_at(evidence, place);
-  VertexIds held;
-  for (VertexId id = 0; id < graph.size(); ++id) {
-    if (carriers[id]) held.push_back(id);
+// Where the chain is held from: its carriers, and the nodes that they carried last.
+VertexIds ends_of_chain(const Evidence& evidence, VertexIds carriers, const VertexIds& carried) {
+  const std::int64_t newest = evidence.graph[std::ranges::min(carried)].born;
+  for (const VertexId id : carried) {
+    if (evidence.graph[id].born == newest) carriers.push_back(id);
   }
-  held.insert(held.end(), suspect.held.begin(), suspect.held.end());
+  return carriers;
+}
 
-  std::vector<bool> in_chain(graph.size());
-  VertexId oldest = held.front();
-  for (const VertexId id : graph.reach(held)) {
-    in_chain[id] = graph[id].kind == VertexKind::node;
-    if (in_chain[id] && graph[id].born > 0 && (id > oldest || graph[oldest].kind != VertexKind::node)) oldest = id;
-  }
-  std::set<HolderKey> passing_it_on;
-  for (const Evidence::Carry& carry : evidence.carries) {
-    if (in_chain[carry.node]) passing_it_on.insert(evidence.sources.place(carry.holder));
-  }
-  // Detaching there would have left no link from one step to an earlier one.
-  const auto crosses_a_step = [&](const Link& link) {
-    if (link.from == nobody || !in_chain[link.to]) return false;
-    return carriers[link.from] ||
-           (graph[link.from].kind == VertexKind::node && graph[link.from].born > graph[link.to].born);
-  };
+Fix fix_for(const OwnershipGraph& graph, const VertexIds& carriers, const VertexIds& chain) {
   const bool is_gradient = std::ranges::any_of(graph.links(), [&](const Link& link) {
-    return carriers[link.to] && link.from != nobody && graph[link.from].kind == VertexKind::tensor;
+    return link.from != nobody && graph[link.from].kind == VertexKind::tensor &&
+           graph[link.to].kind == VertexKind::tensor && std::ranges::binary_search(carriers, link.to);
   });
-  const VertexIds path = graph.path({held.front()}, oldest);
-  return {.cause = Cause::history,
-          .fix = is_gradient ? Fix::zero_gradients : Fix::detach_history,
-          .holder = suspect.holder,
-          .held = held,
-          .freed = graph.freed_without({}, crosses_a_step),
-          .path = path.empty() ? VertexIds{held.front()} : path,
-          .accounts_for = passing_it_on};
+  if (is_gradient) return Fix::zero_gradients;
+  if (std::ranges::any_of(chain, [&](VertexId id) { return graph[id].ran_later; })) return Fix::truncate_history;
+  constexpr std::int64_t one_number = 8;
+  return carriers.empty() || graph[carriers[0]].viewed_bytes <= one_number ? Fix::detach_total : Fix::detach_state;
+}
+
+// Detaching there would have left no link from a carrier to its node, and none from a later step to a carried node.
+Links links_across_steps(const OwnershipGraph& graph, const VertexIds& carriers, const VertexIds& chain) {
+  const std::vector<bool> is_carrier = graph.mask(carriers), in_chain = graph.mask(chain);
+  Links links;
+  for (const Link& link : graph.links()) {
+    if (link.from == nobody || graph[link.to].kind != VertexKind::node) continue;
+    const bool is_later_node = graph[link.from].kind == VertexKind::node && graph[link.from].born > graph[link.to].born;
+    if (is_carrier[link.from] || (is_later_node && in_chain[link.to])) links.push_back(&link);
+  }
+  return links;
+}
+
+// From one end of a chain back to the oldest node of it that was carried.
+VertexIds path_along(const OwnershipGraph& graph, const VertexIds& ends, const VertexIds& chain) {
+  VertexId oldest = nobody;
+  for (const VertexId id : chain) {
+    if (graph[id].born > 0 && (oldest == nobody || id > oldest)) oldest = id;
+  }
+  VertexIds tensors = ends;
+  std::erase_if(tensors, [&](VertexId id) { return graph[id].kind != VertexKind::tensor; });
+  // The newest tensor shows the whole chain, but it may carry another one.
+  for (const VertexIds& starts : {VertexIds{ends.front()}, tensors}) {
+    if (VertexIds path = graph.path(starts, oldest); !path.empty()) return path;
+  }
+  return graph.path(ends, oldest);
 }
 
 }  // namespace
 
-Leaks find_histories(const Evidence& evidence) {
+Leaks find_histories(const Evidence& evidence, const Pile& pile) {
+  const OwnershipGraph& graph = evidence.graph;
   Suspects suspects(evidence.sources);
-  for (const Evidence::Carry& carry : evidence.carries) suspects.add(carry.holder, carry.node);
+  for (const Evidence::Carry& carry : evidence.carries) {
+    if (graph[carry.object].kind == VertexKind::node) suspects.add(carry.holder, carry.object);
+  }
+
+  // A leak that has struck only a few times has carried fewer nodes still. Then what lies behind them counts too.
+  const auto holds_the_pile = [&](const VertexIds& nodes) {
+    return pile.is_held_by(pile.is_lenient() ? graph.reach(nodes) : nodes);
+  };
   Leaks leaks;
   for (const auto& [place, suspect] : suspects) {
-    if (evidence.piles_up(suspect.held)) leaks.push_back(history_at(evidence, place, suspect));
+    if (!holds_the_pile(suspect.held)) continue;
+    // Truncated backpropagation carries nodes too, and another leak may keep them all. But its own chain is short.
+    const VertexIds carriers = carriers_at(evidence, place), ends = ends_of_chain(evidence, carriers, suspect.held);
+    const std::vector<bool> reached = graph.mask(graph.reach(ends));
+    VertexIds chain = suspect.held;
+    std::erase_if(chain, [&](VertexId id) { return !reached[id]; });
+    if (!holds_the_pile(chain)) continue;
+    leaks.push_back({.cause = Cause::history,
+                     .fix = fix_for(graph, carriers, chain),
+                     .holder = suspect.holder,
+                     .held = ends,
+                     .cut = links_across_steps(graph, carriers, chain),
+                     .path = path_along(graph, ends, chain)});
   }
   return leaks;
 }

@@ -6,6 +6,28 @@
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
+namespace {
+
+// The objects of a path from `shown` on. If the first repeats an earlier one, only those like it are counted, so that
+// the reader can check the count against the steps: 30 additions are the one shown and 29 more.
+std::string describe_rest(const Evidence& evidence, std::span<const VertexId> path, std::size_t shown) {
+  const OwnershipGraph& graph = evidence.graph;
+  const auto is_alike = [&, first = graph[path[shown]]](VertexId id) {
+    return graph[id].label == first.label && graph[id].site == first.site;
+  };
+  const std::span<const VertexId> rest = path.subspan(shown);
+  const std::int64_t oldest = graph[path.back()].born;
+  const std::string back = oldest > 0 && oldest < graph[path[shown - 1]].born ? text(", back to step {}", oldest) : "";
+  if (std::ranges::none_of(path.first(shown), is_alike)) return text("{} more on this path{}", rest.size(), back);
+  const std::vector<SourceLine>& lines = evidence.sources.lines(graph[rest[0]].site);
+  const auto alike = std::ranges::count_if(rest, is_alike);
+  const std::string which =
+      text("{}{} and what follows it: ", graph.label(rest[0]), lines.empty() ? "" : " at " + short_name(lines[0]));
+  return text("{}{} more of the same{}", alike == std::ssize(rest) && is_alike(path[shown - 1]) ? "" : which, alike,
+              back);
+}
+
+}  // namespace
 
 std::string describe_vertex(const Evidence& evidence, VertexId id) {
   const OwnershipGraph& graph = evidence.graph;
@@ -38,12 +60,7 @@ std::vector<std::string> describe_path(const Evidence& evidence, const VertexIds
     const bool dated = vertex.kind == VertexKind::node && vertex.born > 0;
     lines.push_back(describe_vertex(evidence, path[next]) + (dated ? text(", step {}", vertex.born) : ""));
   }
-  if (next < end) {
-    const std::int64_t oldest = graph[path[end - 1]].born;
-    const bool earlier = oldest > 0 && oldest < graph[path[next - 1]].born;
-    lines.push_back(text("{} more{}{}", end - next, lines.size() < most_lines ? " of the same" : "",
-                         earlier ? text(", back to step {}", oldest) : ""));
-  }
+  if (next < end) lines.push_back(describe_rest(evidence, std::span(path).first(end), next));
   if (ends_in_memory) lines.push_back(describe_vertex(evidence, path.back()));
   return lines;
 }

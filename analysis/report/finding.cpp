@@ -40,17 +40,32 @@ const char* detail::place_word(Cause cause) { return wording_of(cause).place; }
 std::string detail::meaning_of(const Finding& finding) {
   std::string meaning = wording_of(finding.cause).meaning;
   if (finding.cause != Cause::foreign) return meaning;
-  return meaning + (finding.operation.empty() ? ", and outside any operation" : ", under " + finding.operation);
+  return meaning +
+         (finding.operation.empty() ? ", and under no operation that could be named" : ", under " + finding.operation);
 }
 
+std::string detail::height_of(const GraphRamp& ramp) {
+  return fmt::format("as many as {} graph nodes that no backward uses pile up over {} steps, and are then let go",
+                     ramp.graph_nodes, ramp.steps);
+}
+
+// The largest figure comes first, since a large leak of graph nodes may hold no tensor data at all.
 std::string detail::what_it_frees(const Finding& finding) {
-  std::string freed =
-      fmt::format("{} of tensors, and {} objects that take {} in all", format_bytes(finding.tensor_bytes),
-                  finding.objects, format_bytes(finding.host_bytes));
-  if (finding.objects == 0) freed = "nothing alone, since another holder has the same memory";
-  if (finding.shared_bytes > 0)
-    freed += ", and " + format_bytes(finding.shared_bytes) + " more together with another finding's fix";
-  if (finding.cause == Cause::foreign) freed = "about " + format_bytes(finding.host_bytes) + " of heap";
+  if (finding.cause == Cause::foreign)
+    return fmt::format("about {} of heap, at step {}", format_bytes(finding.host_bytes), finding.step);
+  const std::string tensors = format_bytes(finding.tensor_bytes) + " of tensors";
+  const std::string objects = fmt::format("{} in {} object{}", format_bytes(finding.host_bytes), finding.objects,
+                                          finding.objects == 1 ? "" : "s");
+  std::string freed = finding.objects == 0                        ? "nothing"
+                      : finding.tensor_bytes == 0                 ? objects
+                      : finding.tensor_bytes < finding.host_bytes ? objects + " and " + tensors
+                                                                  : tensors + " and " + objects;
+  if (const std::int64_t shared = finding.shared_bytes + finding.shared_host_bytes; shared > 0) {
+    freed = fmt::format("{} together with the other findings' fixes; alone, {}",
+                        format_bytes(finding.tensor_bytes + finding.host_bytes + shared), freed);
+  } else if (finding.objects == 0) {
+    freed += " alone, since another holder has the same memory";
+  }
   return fmt::format("{}, at step {}", freed, finding.step);
 }
 
@@ -68,11 +83,14 @@ std::string to_string(const Finding& finding) {
   }
   if (finding.lines.empty() && !outside)
     row(words.place, "an unknown line: compile with -g1 or more, unsplit and unstripped, to get it");
+  if (const auto& hook = finding.possible_cycle; hook && hook->line > 0)
+    row("or cycle", detail::short_name(*hook) + "    " + hook->text);
   for (std::size_t i = 0; i < finding.path.size(); ++i) {
     row(i == 0 ? "path" : "", i == 0 ? finding.path[i] : std::string(2 * (i - 1), ' ') + "└ " + finding.path[i]);
   }
   if (finding.cause == Cause::cycle)
     row("", std::string(2 * finding.path.size() - 2, ' ') + "└ back to the first, by that store");
+  if (finding.ramp.graph_nodes > 0) row("ramps", detail::height_of(finding.ramp));
   row("fix", finding.fix);
   row("frees", detail::what_it_frees(finding));
   return text;

@@ -2,8 +2,6 @@
 
 #include <lesson_files.h>
 
-#include <array>
-
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
@@ -22,11 +20,28 @@ std::string lesson_summary(std::string_view name) {
   return std::string(lesson.substr(0, lesson.find('\n')));
 }
 
-const char* lesson_for(Cause cause) {
-  constexpr std::array names = {"accumulated-loss", "logged-losses", "hook-pile-up",
-                                "pinned-view",      "context-cycle", "batchnorm-double-backward",
-                                "conv-backward"};
-  return names[static_cast<std::size_t>(cause)];
+const char* lesson_for(Fix fix) {
+  switch (fix) {
+    case Fix::detach_total: return "accumulated-loss";
+    case Fix::detach_state: return "running-statistic";
+    case Fix::truncate_history: return "hidden-state";
+    case Fix::zero_gradients: return "create-graph";
+    case Fix::store_number: return "logged-losses";
+    case Fix::record_no_graph: return "eval-with-grad";
+    case Fix::remove_hook: return "hook-pile-up";
+    case Fix::clone_view:
+    case Fix::detach_and_clone_view: return "pinned-view";
+    case Fix::detach_hook_capture:
+    case Fix::detach_member: return "context-cycle";
+    case Fix::weaken_link: return "data-parallel";
+    case Fix::own_reference: return "batchnorm-double-backward";
+    case Fix::free_in_operation: return "conv-backward";
+    case Fix::clear_after_backward:
+    case Fix::bound_container:
+    case Fix::bound_tensor:
+    case Fix::search_own_heap: break;
+  }
+  return "";
 }
 
 }  // namespace tally::detail

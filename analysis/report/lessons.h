@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "tally/analysis/holder/finding.h"
+#include "tally/analysis/holder/diagnose.h"
 
 namespace tally::detail {
 
@@ -12,7 +12,7 @@ namespace tally::detail {
 std::string_view lesson_text(std::string_view name);
 // Its first line.
 std::string lesson_summary(std::string_view name);
-// The name of the plainest lesson with this cause.
-const char* lesson_for(Cause cause);
+// The name of the lesson with the same symptom, or "" if there is none.
+const char* lesson_for(Fix fix);
 
 }  // namespace tally::detail

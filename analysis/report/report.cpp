@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
-#include <span>
 
 #include <nlohmann/json.hpp>
 
@@ -23,20 +22,77 @@ std::string counted(double count, const char* noun) {
   return fmt::format("{} {}{}", number, noun, count == 1 ? "" : "s");
 }
 
-// Whether the last fifth of the run lies wholly above the second.
-bool ends_higher(const std::vector<MemorySample>& samples) {
-  const std::size_t fifth = samples.size() / 5;
-  if (fifth == 0) return false;
-  const std::span all(samples);
-  return std::ranges::min(all.last(fifth), {}, &MemorySample::objects).objects >
-         std::ranges::max(all.subspan(fifth, fifth), {}, &MemorySample::objects).objects;
+Json json_of(const GraphRamp& ramp) {
+  return ramp.graph_nodes > 0 ? Json{{"graph_nodes", ramp.graph_nodes}, {"steps", ramp.steps}} : Json();
+}
+
+Json json_of(const Finding& finding) {
+  const SourceLine* place = finding.lines.empty() ? nullptr : finding.lines.data();
+  const std::optional<SourceLine>& hook = finding.possible_cycle;
+  return {{"cause", to_string(finding.cause)},
+          {"file", place ? Json(place->file) : Json()},
+          {"line", place ? Json(place->line) : Json()},
+          {"fix", finding.fix},
+          {"source", place ? Json(place->text) : Json()},
+          {"operation", finding.operation.empty() ? Json() : Json(finding.operation)},
+          {"path", finding.path},
+          {"tensor_bytes", finding.tensor_bytes},
+          {"shared_bytes", finding.shared_bytes},
+          {"host_bytes", finding.host_bytes},
+          {"shared_host_bytes", finding.shared_host_bytes},
+          {"objects", finding.objects},
+          {"step", finding.step},
+          {"ramp", json_of(finding.ramp)},
+          {"possible_cycle", hook && hook->line > 0 ? Json{{"file", hook->file}, {"line", hook->line}} : Json()}};
+}
+
+std::string headline_of(const GrowthReport& report) {
+  switch (report.verdict()) {
+    case GrowthVerdict::grows:
+      return fmt::format(
+          "GROWS by {} a step{}, still at step {}", report.growth_per_step(),
+          detail::results_of(report).began_late ? fmt::format(" since step {}", report.since_step()) : "",
+          report.steps());
+    case GrowthVerdict::ramps: return "RAMPS: " + detail::height_of(report.ramp());
+    case GrowthVerdict::flat: return fmt::format("flat over {} steps", report.steps());
+    case GrowthVerdict::inconclusive: break;
+  }
+  return fmt::format("too few steps to judge: {}", report.steps());
 }
 
 }  // namespace
 
 const detail::Results& detail::results_of(const GrowthReport& report) { return report.results_; }
 
-bool GrowthReport::grows() const { return detail::grows(per_step()); }
+GrowthReport detail::make_report(Judgement judgement, Results results) {
+  results.verdict = judgement.verdict;
+  results.per_step = judgement.rates;
+  results.since = judgement.since;
+  results.began_late = judgement.began_late;
+  results.ramp = judgement.ramp;
+  results.notes.insert(results.notes.begin(), judgement.notes.begin(), judgement.notes.end());
+  std::ranges::stable_sort(results.findings, std::greater(), [](const Finding& each) {
+    return each.tensor_bytes + each.host_bytes + each.shared_bytes + each.shared_host_bytes;
+  });
+  return GrowthReport(std::move(results));
+}
+
+std::int64_t GrowthReport::steps() const { return results_.samples ? results_.samples->log().steps() : 0; }
+
+const std::vector<MemorySample>& GrowthReport::samples() const {
+  static const std::vector<MemorySample> none;
+  return results_.samples ? results_.samples->all() : none;
+}
+
+const char* to_string(GrowthVerdict verdict) {
+  switch (verdict) {
+    case GrowthVerdict::flat: return "flat";
+    case GrowthVerdict::grows: return "grows";
+    case GrowthVerdict::ramps: return "ramps";
+    case GrowthVerdict::inconclusive: break;
+  }
+  return "inconclusive";
+}
 
 std::string GrowthReport::growth_per_step() const {
   std::vector<std::string> parts;
@@ -53,27 +109,16 @@ std::string GrowthReport::growth_per_step() const {
 
 std::string detail::verdict_of(const GrowthReport& report) {
   if (!report.grows()) return report.conclusive() ? "flat" : "not judged";
-  return report.findings().empty() ? "GROWS" : text("GROWS: {}", to_string(report.findings()[0].cause));
+  const char* word = report.verdict() == GrowthVerdict::ramps ? "RAMPS" : "GROWS";
+  return report.findings().empty() ? word : text("{}: {}", word, to_string(report.findings()[0].cause));
 }
 
 std::string GrowthReport::to_json() const {
   Json findings = Json::array();
-  for (const Finding& finding : results_.findings) {
-    const SourceLine* place = finding.lines.empty() ? nullptr : finding.lines.data();
-    findings.push_back({{"cause", to_string(finding.cause)},
-                        {"file", place ? Json(place->file) : Json()},
-                        {"line", place ? Json(place->line) : Json()},
-                        {"fix", finding.fix},
-                        {"source", place ? Json(place->text) : Json()},
-                        {"operation", finding.operation.empty() ? Json() : Json(finding.operation)},
-                        {"path", finding.path},
-                        {"tensor_bytes", finding.tensor_bytes},
-                        {"shared_bytes", finding.shared_bytes},
-                        {"host_bytes", finding.host_bytes},
-                        {"objects", finding.objects}});
-  }
+  for (const Finding& finding : results_.findings) findings.push_back(json_of(finding));
   const Json json = {
       {"grows", grows()},
+      {"verdict", to_string(verdict())},
       {"steps", steps()},
       {"conclusive", results_.conclusive},
       {"per_step",
@@ -84,34 +129,28 @@ std::string GrowthReport::to_json() const {
         {"reserved_bytes", json_number(results_.per_step.reserved_bytes)}}},
       {"peak_live_bytes", results_.peak_live_bytes},
       {"peak_reserved_bytes", results_.peak_reserved_bytes},
+      {"since_step", since_step() > 0 ? Json(since_step()) : Json()},
+      {"ramp", json_of(ramp())},
+      {"notes", notes()},
       {"findings", findings}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }
 
 std::string to_string(const GrowthReport& report) {
-  std::string text =
-      report.grows() ? fmt::format("GROWS by {} a step, still at step {}\n", report.growth_per_step(), report.steps())
-      : report.conclusive() ? fmt::format("flat over {} steps\n", report.steps())
-                            : fmt::format("too few steps to judge: {}\n", report.steps());
-  if (report.samples().empty()) return text;
-  if (!report.grows() && report.per_step().reserved_bytes > 0) {
-    text += fmt::format(
-        "  reserved memory rises by {} a step while live memory does not: cache or fragmentation, no leak\n",
-        format_bytes(report.per_step().reserved_bytes));
-  }
-  if (!report.grows() && ends_higher(report.samples())) {
-    text += "  it ends above where it settled, though not steadily: a leak on rare steps needs more steps to show\n";
-  }
+  std::string text = headline_of(report) + "\n";
+  if (report.steps() == 0) return text;
+  for (const std::string& note : report.notes()) text += "  " + note + "\n";
   if (!report.per_step().foreign_bytes)
     text += "  the heap is unavailable here, so a leak outside the ledger would not show\n";
   for (const Finding& finding : report.findings()) text += "\n" + to_string(finding);
   if (report.grows() && report.findings().empty()) {
-    text += "  no holder was identified: tracing was off, or saw too few steps of the growth\n";
+    text += "  no holder was identified: tracing was off, or the loop ended too soon\n";
   }
   return text + detail::text("\n  {}\n  peak live {}, peak reserved {}\n", report.breakdown(),
                              format_bytes(report.peak_live_bytes()), format_bytes(report.peak_reserved_bytes()));
 }
 
+std::ostream& operator<<(std::ostream& out, GrowthVerdict verdict) { return out << to_string(verdict); }
 std::ostream& operator<<(std::ostream& out, const GrowthReport& report) { return out << to_string(report); }
 
 }  // namespace tally

@@ -18,20 +18,29 @@ class GrowthReport;
 
 namespace detail {
 
+class Samples;
 class Timeline;
+struct Judgement;
 
 // What a collector hands over to make a report.
 struct Results {
   bool conclusive = false;
   GrowthRates per_step = {};
-  std::vector<MemorySample> samples = {};
+  std::shared_ptr<const Samples> samples = {};
   std::vector<Finding> findings = {};
   MemoryBreakdown breakdown = {};
   std::shared_ptr<const Timeline> timeline = {};
   std::int64_t peak_live_bytes = 0;
   std::int64_t peak_reserved_bytes = 0;
+  GrowthVerdict verdict = GrowthVerdict::inconclusive;
+  std::int64_t since = 0;
+  bool began_late = false;
+  GraphRamp ramp = {};
+  std::vector<std::string> notes = {};
 };
 
+// Adds the verdict to the results, and puts the largest finding first.
+GrowthReport make_report(Judgement judgement, Results results);
 const Results& results_of(const GrowthReport& report);
 
 }  // namespace detail
@@ -43,12 +52,20 @@ class GrowthReport {
   GrowthReport() = default;
   explicit GrowthReport(detail::Results results) : results_(std::move(results)) {}
 
-  bool grows() const;
+  GrowthVerdict verdict() const { return results_.verdict; }
+  // True if it grows or ramps.
+  bool grows() const { return verdict() == GrowthVerdict::grows || verdict() == GrowthVerdict::ramps; }
+  // The step that made the first of what has been kept since. 0 unless the verdict is `grows`.
+  std::int64_t since_step() const { return results_.since; }
+  const GraphRamp& ramp() const { return results_.ramp; }
+  // What is worth knowing, and is no leak.
+  const std::vector<std::string>& notes() const { return results_.notes; }
   // False only for a GrowthMonitor::partial_report() on too few steps.
   bool conclusive() const { return results_.conclusive; }
-  std::int64_t steps() const { return std::ssize(results_.samples); }
+  std::int64_t steps() const;
   const GrowthRates& per_step() const { return results_.per_step; }
-  const std::vector<MemorySample>& samples() const { return results_.samples; }
+  // One for each step. After some 32,000 that differ, only every so many are exact, and those between repeat them.
+  const std::vector<MemorySample>& samples() const;
   // Who holds what grows, largest first. Empty if nothing grows.
   const std::vector<Finding>& findings() const { return results_.findings; }
   // Of all devices, when the report was made.
@@ -69,6 +86,10 @@ class GrowthReport {
 
   detail::Results results_;
 };
+
+// "flat", "grows", "ramps" or "inconclusive".
+const char* to_string(GrowthVerdict verdict);
+std::ostream& operator<<(std::ostream& out, GrowthVerdict verdict);
 
 std::string to_string(const GrowthReport& report);
 std::ostream& operator<<(std::ostream& out, const GrowthReport& report);

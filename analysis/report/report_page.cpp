@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "tally/analysis/growth/sample_log.h"
 #include "tally/analysis/holder/source.h"
-#include "tally/analysis/report/lessons.h"
 #include "tally/analysis/report/timeline.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/file.h"
@@ -40,7 +40,7 @@ PageFinding page_finding(const Finding& finding) {
   return shown;
 }
 
-PageFrame page_frame(const Timeline::Frame& frame, std::span<const MemorySample> samples) {
+PageFrame page_frame(const Timeline::Frame& frame, const SampleLog& samples) {
   const MemoryBreakdown& parts = frame.parts;
   PageFrame shown = {.at = frame.step,
                      .parts = {parts.parameters, parts.gradients, parts.optimizer_state, parts.saved_for_backward,
@@ -49,15 +49,16 @@ PageFrame page_frame(const Timeline::Frame& frame, std::span<const MemorySample>
                      .peak = frame.peak,
                      .map = frame.map};
   if (frame.step == 0) return shown;  // the first sample comes after step 1
-  const MemorySample& sample = samples[frame.step - 1];
+  const MemorySample sample = samples.at(frame.step);
   shown.nodes = sample.graph_nodes;
   shown.objects = sample.objects;
   shown.heap = sample.foreign_bytes;
   return shown;
 }
 
-PageRun::Counter rising_counter(const GrowthRates& rates) {
-  if (rates.graph_nodes > 0) return PageRun::Counter::nodes;
+PageRun::Counter rising_counter(const GrowthReport& report) {
+  const GrowthRates& rates = report.per_step();
+  if (rates.graph_nodes > 0 || report.ramp().graph_nodes > 0) return PageRun::Counter::nodes;
   if (rates.objects > 0) return PageRun::Counter::objects;
   return rates.foreign_bytes > 0 ? PageRun::Counter::heap : PageRun::Counter::none;
 }
@@ -69,11 +70,14 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
                  .tone = report.grows()        ? PageRun::Tone::bad
                          : report.conclusive() ? PageRun::Tone::good
                                                : PageRun::Tone::neutral,
-                 .growth = report.grows() ? report.growth_per_step() : "",
+                 .growth = report.verdict() == GrowthVerdict::grows ? report.growth_per_step() : "",
                  .kinds = {"parameters", "gradients", "optimizer state", "saved for backward", "other tensors"},
-                 .rising = rising_counter(report.per_step())};
+                 .rising = rising_counter(report),
+                 .notes = report.notes()};
+  if (report.ramp().graph_nodes > 0) run.notes.push_back(height_of(report.ramp()));
   if (const auto& timeline = results_of(report).timeline) {
-    for (const Timeline::Frame& frame : timeline->frames()) run.frames.push_back(page_frame(frame, report.samples()));
+    for (const Timeline::Frame& frame : timeline->frames())
+      run.frames.push_back(page_frame(frame, results_of(report).samples->log()));
   }
   for (const Finding& finding : findings) run.findings.push_back(page_finding(finding));
   return run;
@@ -83,11 +87,8 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
 
 std::string GrowthReport::to_html() const {
   const std::vector<Finding>& found = findings();
-  // No lesson is about a program's own heap.
-  const bool taught = !found.empty() && (found[0].cause != Cause::foreign || !found[0].operation.empty());
-  const detail::PageSection section = {.name = "your loop",
-                                       .runs = {detail::page_run(*this, found)},
-                                       .lesson = taught ? detail::lesson_for(found[0].cause) : ""};
+  const detail::PageSection section = {
+      .name = "your loop", .runs = {detail::page_run(*this, found)}, .lesson = found.empty() ? "" : found[0].lesson};
   return detail::page_html({&section, 1});
 }
 

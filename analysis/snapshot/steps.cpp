@@ -3,9 +3,9 @@
 #include <map>
 #include <numeric>
 
-#include "tally/analysis/growth/floor.h"
-#include "tally/analysis/report/report.h"
+#include "tally/analysis/growth/sample.h"
 #include "tally/analysis/snapshot/analysis.h"
+#include "tally/analysis/snapshot/windows.h"
 
 namespace tally::detail::snapshots {
 namespace {
@@ -47,7 +47,7 @@ class StepFinder {
   std::vector<Series> candidates() const {
     std::vector<Series> found;
     if (Series few = rarest(false); !few.empty()) found.push_back(std::move(few));
-    if (found.empty() || std::ssize(found[0]) >= GrowthReport::fewest_steps) return found;
+    if (found.empty() || std::ssize(found[0]) >= detail::fewest_steps) return found;
     if (Series many = rarest(true); !many.empty()) found.insert(found.begin(), std::move(many));
     return found;
   }
@@ -86,7 +86,7 @@ class StepFinder {
     const std::int64_t gaps = std::ssize(times) - 1, span = times.back() - times.front();
     std::int64_t short_gaps = 0;
     for (std::int64_t i = 0; i < gaps; ++i) short_gaps += 4 * gaps * (times[i + 1] - times[i]) < 3 * span;
-    return gaps + 1 >= GrowthReport::fewest_steps && 4 * short_gaps <= gaps;
+    return gaps + 1 >= detail::fewest_steps && 4 * short_gaps <= gaps;
   }
 
   // The events that the repeats span, or 0 if they are not steps.
@@ -166,7 +166,7 @@ Growth growth_over(Series starts, const DeviceHistory& device, std::span<const L
     const Series kept = live_bytes(own, samples, survives), all = live_bytes(own, samples, any);
     double rise = floor_rise(std::span(kept).first(kept.size() - (young_steps - 1)));
     // One block that is replaced by an ever larger one, as by torch.cat. Over few steps that could be chance.
-    if (rise == 0 && steps >= GrowthReport::fewest_steps && total.bytes >= all.back()) rise = floor_rise(all);
+    if (rise == 0 && steps >= detail::fewest_steps && total.bytes >= all.back()) rise = floor_rise(all);
     total_rise += rise;
     total.bytes_per_step = rise / static_cast<double>(stride);
     if (rise > 0) growth.lines.push_back(total);

@@ -132,6 +132,7 @@ void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
     node.backward(context);
   }
   if (node.ran_at.load(std::memory_order_relaxed) == 0) node.ran_at.store(started_at_, std::memory_order_relaxed);
+  if (Observer* watcher = observer()) watcher->node_ran(node);
   if (!retain_graph_ && !node.saved.empty()) {
     node.saved_released = true;
     node.saved = Vector<Saved>();

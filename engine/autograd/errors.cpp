@@ -5,13 +5,23 @@
 namespace tally::detail {
 namespace {
 
+// " at train.cpp:57". Lines are known only while a check or a TraceHolders is watching.
+std::string place_of(const Node& node) {
+  const std::string line = observer() ? observer()->line_of(node) : "";
+  return line.empty() ? "" : " at " + line;
+}
+
 std::string advice(const Node& node, const CarriedOver& carried, const char* otherwise) {
-  if (!carried.edge.node || node.ran_at == 0) return otherwise;
+  const std::string line =
+      place_of(node).empty() ? "To see source lines here, compile with -g and create a TraceHolders before the forward"
+                             : text("That {} was called{}", node.name, place_of(node));
+  if (!carried.edge.node || node.ran_at == 0) return text("{}. {}", otherwise, line);
   const Signature& tensor = carried.edge.node->outputs[carried.edge.output];
   return text(
       "The likely cause is a tensor carried over from an earlier backward: the {}{} result of {}, used again by {}. "
-      "detach() it where it is stored. retain_graph is no cure: it keeps every step's graph alive",
-      tensor.dtype, tensor.sizes, carried.edge.node->name, carried.used_by);
+      "detach() it where it is stored{}. retain_graph is no cure: it keeps every step's graph alive. {}",
+      tensor.dtype, tensor.sizes, carried.edge.node->name, carried.used_by,
+      place_of(*carried.edge.node).empty() ? "" : text(" (it was made{})", place_of(*carried.edge.node)), line);
 }
 
 }  // namespace

@@ -73,7 +73,9 @@ void forbid_derivative(const Tensor& intermediate, const Node& owner) {
 
 class FunctionNode final : public Node {
  public:
-  FunctionNode(const char* operation, Ref<Function> function) : Node(operation), function_(std::move(function)) {}
+  FunctionNode(const char* operation, Ref<Function> function) : Node(operation), function_(std::move(function)) {
+    is_users = true;
+  }
 
   static Tensors apply(const Ref<Function>& function, const Tensors& inputs);
   void backward(Backward& pass) override;

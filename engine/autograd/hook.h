@@ -18,6 +18,8 @@ class Hook : public Object {
   Hook() : Object(detail::EngineKind{ObjectKind::hook}) {}
   // `value` is a gradient, or a module's output from `input`. Returns its replacement, or an undefined Tensor.
   virtual Tensor call(const Tensor& input, const Tensor& value) = 0;
+  // The size of its callable, if that may own something.
+  virtual std::size_t owning_bytes() const = 0;
   std::string describe() const override { return "Hook"; }
 };
 

@@ -76,6 +76,7 @@ class Node : public Object {
   Vector<Saved> saved;
   bool saved_released = false;
   bool has_zero_derivative = false;       // so it has no use for a gradient
+  bool is_users = false;                  // its derivative is a Function's
   std::atomic<std::uint64_t> ran_at = 0;  // the newest serial number when a backward first ran it
 
  private:

@@ -3,17 +3,18 @@
 namespace tally::detail {
 
 Op::Op(const char* name, std::initializer_list<const Tensor*> inputs) : observed_(name), name_(name) {
-  if (!is_grad_enabled()) return;
   for (std::size_t i = 0; i < inputs.size(); ++i) connect(i, inputs.size(), *inputs.begin()[i]);
 }
 
 Op::Op(const char* name, const Tensors& inputs) : observed_(name), name_(name) {
-  if (!is_grad_enabled()) return;
   for (std::size_t i = 0; i < inputs.size(); ++i) connect(i, inputs.size(), inputs[i]);
 }
 
 void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
   if (!input.defined()) return;
+  Observer* const watcher = observer();
+  if (watcher) watcher->operation_reads(input.ref());
+  if (!is_grad_enabled()) return;
   const TensorImpl& source = impl(input);
   if (source.is_stale()) {
     fail(name_,
@@ -24,9 +25,7 @@ void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
   if (!source.edge.node) return;
   if (!recording()) edges_.grow(count);
   edges_[i] = source.edge;
-  if (Observer* watcher = observer(); watcher && !source.edge.node->is_leaf()) {
-    watcher->history_used(input.ref(), *source.edge.node);
-  }
+  if (watcher && !source.edge.node->is_leaf()) watcher->history_used(input.ref(), *source.edge.node);
 }
 
 Saved& Op::keep(int slot, const Tensor& value) {
@@ -69,9 +68,11 @@ void Op::check_writable(const Tensor& target) const {
 void Op::wrote(const Tensor& target) const {
   Storage& storage = *impl(target).storage;
   ++storage.version;
+  Observer* const watcher = observer();
+  if (watcher) watcher->operation_writes(storage.owner());
   if (!recording() || !is_floating_point(target.dtype())) return;
   ++storage.recorded_writes;
-  if (Observer* watcher = observer()) watcher->history_rewritten(impl(target));
+  if (watcher) watcher->history_rewritten(impl(target));
 }
 
 void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {

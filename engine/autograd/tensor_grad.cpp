@@ -48,17 +48,17 @@ void accumulate(const Tensor& receiver, const Tensor& gradient) {
 }  // namespace
 
 void Listeners::deliver(std::size_t output, Tensor& gradient) {
-  Tensors alive;
+  SmallArray<Tensor, 1> alive;
   {
     const std::lock_guard guard(receivers_lock);
-    alive.reserve(receivers.size());
-    for (TensorImpl* weak : receivers) {
-      if (weak->edge.output == output && Registry::try_share(*weak)) {
-        alive.push_back(Access::wrap(Ref<TensorImpl>::adopt(weak)));
-      }
+    alive.grow(receivers.size());
+    for (std::size_t i = 0; i < receivers.size(); ++i) {
+      if (receivers[i]->edge.output == output && Registry::try_share(*receivers[i]))
+        alive[i] = Access::wrap(Ref<TensorImpl>::adopt(receivers[i]));
     }
   }
   for (const Tensor& receiver : alive) {
+    if (!receiver.defined()) continue;
     // A second handle stops a retaining tensor from taking the buffer, which has further to go.
     const Tensor still_needed = receiver.is_leaf() ? Tensor() : gradient;
     accumulate(receiver, gradient);

@@ -1,5 +1,6 @@
 #include "tally/engine/core/ledger.h"
 
+#include "tally/engine/core/library_counts.h"
 #include "tally/engine/core/registry.h"
 #include "tally/kernels/backend.h"
 

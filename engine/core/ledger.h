@@ -33,11 +33,4 @@ struct Ledger {
 
 Ledger ledger();
 
-namespace kernels {
-struct LibraryCounts;
-}
-namespace detail {
-kernels::LibraryCounts& library_counts();  // which back ends keep up to date
-}
-
 }  // namespace tally

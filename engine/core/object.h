@@ -13,6 +13,10 @@ namespace detail {
 class Handle;
 class Registry;
 
+struct Notes {
+  std::atomic<std::uint32_t> first{0}, second{0};
+};
+
 // A pointer that leak checkers cannot follow. To them, everything on the list of live objects would look reachable.
 class HiddenPointer {
  public:
@@ -77,8 +81,9 @@ class Object {
 
   std::atomic<std::int32_t> count_{1};
   ObjectKind kind_ = ObjectKind::user;
+  mutable std::atomic<std::uint8_t> flags_{0};  // the observer's, as are the notes
   std::uint32_t size_ = 0;
-  mutable std::atomic<std::uint32_t> note_{0};  // the observer's
+  mutable detail::Notes notes_;
   std::uint64_t serial_ = 0;
   detail::HiddenPointer older_;  // the registry's list of live objects
   detail::HiddenPointer newer_;

@@ -10,9 +10,10 @@ namespace tally::detail {
 // Events arrive on the thread that caused them. An observer holds no reference and must outlive every thread.
 class Observer {
  public:
-  // `handle` has just been constructed or assigned, from `source` if that is not null. A handle that is and
-  // was empty makes no event.
-  virtual void handle_set(const Handle& /*handle*/, const Handle* /*source*/, bool /*moved*/) noexcept {}
+  // `handle` has just been constructed or assigned, from `source` if that is not null, and held `old`
+  // before. A handle that is and was empty makes no event.
+  virtual void handle_set(const Handle& /*handle*/, const Object* /*old*/, const Handle* /*source*/,
+                          bool /*moved*/) noexcept {}
   virtual void handle_destroyed(const Handle& /*handle*/) noexcept {}
   // Its reference is about to pass to a raw pointer.
   virtual void handle_released(const Handle& /*handle*/) noexcept {}
@@ -30,7 +31,13 @@ class Observer {
 
   // `node` is the one whose backward this is, or null in a forward.
   virtual void operation_begins(const char* /*name*/, const Object* /*node*/) noexcept {}
+  virtual void operation_reads(const Handle& /*tensor*/) noexcept {}
+  virtual void operation_writes(const Object& /*storage*/) noexcept {}
   virtual void operation_ends() noexcept {}
+  virtual void node_ran(const Object& /*node*/) noexcept {}
+
+  // For an error message: "train.cpp:57", where this node was made, or empty if that is not known.
+  virtual std::string line_of(const Object& /*node*/) { return {}; }
 
  protected:
   ~Observer() = default;

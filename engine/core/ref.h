@@ -17,10 +17,10 @@ class Handle {
  public:
   Handle() noexcept = default;
   Handle(const Handle& other) noexcept : object_(share(other.object_)) {
-    if (object_) announce(&other, false);
+    if (object_) announce(nullptr, &other, false);
   }
   Handle(Handle&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {
-    if (object_) announce(&other, true);
+    if (object_) announce(nullptr, &other, true);
   }
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): the new reference is taken before the old one is dropped
   Handle& operator=(const Handle& other) noexcept {
@@ -42,7 +42,7 @@ class Handle {
   int use_count() const noexcept { return object_ ? object_->use_count() : 0; }
 
  protected:
-  explicit Handle(Object* owned) noexcept : object_(owned) { announce(nullptr, false); }
+  explicit Handle(Object* owned) noexcept : object_(owned) { announce(nullptr, nullptr, false); }
 
   static Object* share(Object* object) noexcept {
     if (object) object->count_.fetch_add(1, std::memory_order_relaxed);
@@ -50,13 +50,13 @@ class Handle {
   }
   void assign(Object* owned, const Handle* source, bool moved) noexcept {
     Object* old = std::exchange(object_, owned);
-    if (old || owned) announce(source, moved);
+    if (old || owned) announce(old, source, moved);
     drop(old);  // last, because it may free the object that this handle lives in
   }
   Object* give_up() noexcept {
     if (Observer* watcher = observer(); watcher && object_) watcher->handle_released(*this);
     Object* object = std::exchange(object_, nullptr);
-    announce(nullptr, false);
+    announce(object, nullptr, false);
     return object;
   }
 
@@ -64,8 +64,8 @@ class Handle {
   static void drop(Object* object) noexcept {
     if (object && object->count_.fetch_sub(1, std::memory_order_acq_rel) == 1) Registry::destroy(object);
   }
-  void announce(const Handle* source, bool moved) const noexcept {
-    if (Observer* watcher = observer()) watcher->handle_set(*this, source, moved);
+  void announce(const Object* old, const Handle* source, bool moved) const noexcept {
+    if (Observer* watcher = observer()) watcher->handle_set(*this, old, source, moved);
   }
 
   Object* object_ = nullptr;

@@ -14,7 +14,7 @@ struct RegistryState {
   SpinLock lock;
   Ledger totals;
   HiddenPointer newest;
-  std::uint64_t serial = 0;
+  std::atomic<std::uint64_t> serial = 0;  // written under the lock
   std::atomic<std::int64_t> container_bytes = 0;
 };
 constinit RegistryState registry;
@@ -43,7 +43,8 @@ void Registry::enrol(Object& object, std::size_t size) noexcept {
   object.size_ = static_cast<std::uint32_t>(size);
   if (Observer* watcher = observer()) watcher->object_made(object);
   const std::lock_guard guard(registry.lock);
-  object.serial_ = ++registry.serial;
+  object.serial_ = last_serial() + 1;
+  registry.serial.store(object.serial_, std::memory_order_relaxed);
   object.older_ = registry.newest;
   if (registry.newest) registry.newest->newer_ = &object;
   registry.newest = &object;
@@ -80,10 +81,7 @@ void Registry::unshare(Object& object) noexcept {
   if (object.count_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy(&object);
 }
 
-std::uint64_t Registry::last_serial() noexcept {
-  const std::lock_guard guard(registry.lock);
-  return registry.serial;
-}
+std::uint64_t Registry::last_serial() noexcept { return registry.serial.load(std::memory_order_relaxed); }
 
 void Registry::for_each(const std::function<bool(const Object&)>& visit) {
   const std::lock_guard guard(registry.lock);

@@ -13,8 +13,8 @@
 #include <tuple>
 #include <utility>
 
-#include "tally/engine/core/registry.h"
 #include "tally/engine/core/spin_lock.h"
+#include "tally/engine/core/tallied.h"
 #include "tally/engine/memory/memory.h"
 #include "tally/engine/memory/segment.h"
 #include "tally/kernels/backend.h"

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <string>
 
+#include "tally/engine/core/library_counts.h"
 #include "tally/engine/memory/cuda.h"
 #include "tally/engine/memory/runtime.h"
 

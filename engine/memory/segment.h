@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tally/engine/core/registry.h"
+#include "tally/engine/core/tallied.h"
 
 namespace tally::detail {
 

@@ -264,6 +264,7 @@ class CallableHook final : public Hook {
       return replacement_from(callable_, input, value);
     }
   }
+  std::size_t owning_bytes() const override { return std::is_trivially_destructible_v<F> ? 0 : sizeof(F); }
 
  private:
   F callable_;

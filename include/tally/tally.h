@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tally/analysis/collect/check.h"
-#include "tally/analysis/collect/history.h"
+#include "tally/analysis/collect/memory_history.h"
 #include "tally/analysis/collect/ownership.h"
 #include "tally/engine/autograd/autograd.h"
 #include "tally/engine/autograd/function.h"

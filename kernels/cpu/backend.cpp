@@ -16,6 +16,8 @@ std::atomic<int>& chosen_thread_count() {
   return count;
 }
 
+constinit thread_local bool workers_ran = true;
+
 }  // namespace
 
 Backend& backend() {
@@ -30,7 +32,10 @@ Backend& backend() {
 int thread_count() { return chosen_thread_count().load(std::memory_order_relaxed); }
 void set_thread_count(int count) { chosen_thread_count() = std::max(count, 1); }
 
+bool workers_have_run() { return workers_ran; }
+
 void on_every_thread(void (*task)()) {
+  workers_ran = false;
 #pragma omp parallel num_threads(thread_count())
   task();
 }
@@ -43,6 +48,7 @@ void run_parts(int parts, Index pieces_each, Index units, RunRange run, const vo
     Index taken;
   } counters[most_counters];
   if (parts > most_counters) pieces_each = 1;
+  workers_ran = true;
   for (int part = 0; pieces_each > 1 && part < parts; ++part) counters[part].taken = 0;
 #pragma omp parallel for schedule(static, 1) num_threads(thread_count())
   for (int part = 0; part < parts; ++part) {

@@ -13,5 +13,7 @@ void set_thread_count(int count);
 
 // Runs `task` once on the caller and on each of its workers.
 void on_every_thread(void (*task)());
+// Whether the caller's workers have run a kernel since then. A worker that is woken for nothing spins for a while.
+bool workers_have_run();
 
 }  // namespace tally::kernels::cpu

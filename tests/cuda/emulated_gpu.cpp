@@ -5,6 +5,7 @@
 
 #include "kernels/harness.h"
 #include "tally/engine/core/ledger.h"
+#include "tally/engine/core/library_counts.h"
 #include "tally/engine/memory/cuda_loader.h"
 #include "tally/engine/memory/runtime.h"
 #include "tally/kernels/cuda/cuda_backend.h"

@@ -53,23 +53,21 @@ TEST_CASE("a finding says what letting go would free, with shared storage counte
 }
 
 TEST_CASE("tracing changes no loss and no gradient, and is off afterwards") {
-  const auto train = [](bool trace) {
+  const auto train = [](bool watch) {
     manual_seed(1);
     nn::Sequential net{nn::Linear(8, 8), nn::Tanh(), nn::Linear(8, 1)};
     optim::Adam optimizer(net.parameters());
     Tensors kept;
-    bool traced = false;
-    check_growth(
-        [&] {
-          traced |= detail::observer() != nullptr;
-          optimizer.zero_grad();
-          const Tensor loss = net(randn({4, 8})).square().mean();
-          loss.backward();
-          optimizer.step();
-          kept.push_back(cat({loss.view(1), net.parameters()[0].grad().flatten()}));
-        },
-        {.trace = trace});
-    CHECK(traced == trace);
+    const auto step = [&] {
+      CHECK((detail::observer() != nullptr) == watch);
+      optimizer.zero_grad();
+      const Tensor loss = net(randn({4, 8})).square().mean();
+      loss.backward();
+      optimizer.step();
+      kept.push_back(cat({loss.view(1), net.parameters()[0].grad().flatten()}));
+    };
+    if (watch) check_growth(step);
+    for (int i = 0; !watch && i < 30; ++i) step();
     return values(cat(kept));
   };
   CHECK(train(true) == train(false));

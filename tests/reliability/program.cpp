@@ -36,17 +36,17 @@ Program::Program(std::uint64_t seed, Coverage& coverage) : random_(seed), covera
   manual_seed(seed);
   const auto one_of = [&](std::initializer_list<double> odds) { return odds.begin()[below(odds.size())]; };
   // A weight's gradient is postponed only from a width of 16.
-  habits_ = {.width = std::array{1, 2, 2, 3, 3, 16, 16, 32}[below(8)],
-             .writes = one_of({0, 0.2, 1}),
-             .drops = one_of({0, 0.2, 0.6}),
-             .retains = one_of({0, 0.7, 1}),
-             .creates = one_of({0, 0.3, 0.8}),
-             .hooks = one_of({0, 0.1})};
+  tendencies_ = {.width = std::array{1, 2, 2, 3, 3, 16, 16, 32}[below(8)],
+                 .writes = one_of({0, 0.2, 1}),
+                 .drops = one_of({0, 0.2, 0.6}),
+                 .retains = one_of({0, 0.7, 1}),
+                 .creates = one_of({0, 0.3, 0.8}),
+                 .hooks = one_of({0, 0.1})};
   const double share = one_of({0.1, 0.3, 1});
   for (const Operation& operation : repertoire()) {
     const double odds =
-        share * (operation.arity > 1 ? 2 : 1) * (operation.effect == Operation::write ? habits_.writes : 1);
-    if (chance(odds) || habits_.operations.empty()) habits_.operations.push_back(&operation);
+        share * (operation.arity > 1 ? 2 : 1) * (operation.effect == Operation::write ? tendencies_.writes : 1);
+    if (chance(odds) || tendencies_.operations.empty()) tendencies_.operations.push_back(&operation);
   }
 }
 
@@ -68,9 +68,9 @@ std::string Program::run() {
 
 void Program::step() {
   if (variables_.size() < 3 || chance(0.04)) return make_leaf();
-  if (variables_.size() > 12 || chance(habits_.drops / 4)) return drop(variables_[below(variables_.size())].id);
+  if (variables_.size() > 12 || chance(tendencies_.drops / 4)) return drop(variables_[below(variables_.size())].id);
   if (chance(0.03)) return detach();
-  if (chance(habits_.hooks)) return listen();
+  if (chance(tendencies_.hooks)) return listen();
   if (chance(0.08)) return read_grad();
   if (chance(0.16)) return differentiate();
   operate();
@@ -106,7 +106,7 @@ void Program::clear_grad(Variable& variable) {
 }
 
 void Program::make_leaf() {
-  const std::int64_t w = habits_.width, rows = std::array{1, 1, 2, 2, 3, 0}[below(6)];
+  const std::int64_t w = tendencies_.width, rows = std::array{1, 1, 2, 2, 3, 0}[below(6)];
   const Dims sizes =
       std::array<Dims, 9>{{{w, w}, {w, w}, {w, w}, {rows, w}, {rows, w}, {w}, {w}, {2, 1, w}, {}}}[below(9)];
   const bool wanted = chance(0.85), positive = chance(0.2);
@@ -164,7 +164,7 @@ void Program::read_grad() {
 
 // Looks for operands that suit an operation, by trying it on the oracle's copies.
 void Program::operate() {
-  const Operation& operation = *habits_.operations[below(habits_.operations.size())];
+  const Operation& operation = *tendencies_.operations[below(tendencies_.operations.size())];
   for (int tries = 0; tries < 3 * operation.arity; ++tries) {
     std::vector<Variable*> operands;
     Tensors copies, expected;
@@ -197,7 +197,7 @@ void Program::perform(const Operation& operation, const std::vector<Variable*>& 
     line += " " + operand->name();
     outdated |= operand->outdated;
     recorded |= recording && operand->tensor.requires_grad();
-    if (!(writing && operand->id == first) && chance(habits_.drops)) given_up.push_back(operand->id);
+    if (!(writing && operand->id == first) && chance(tendencies_.drops)) given_up.push_back(operand->id);
   }
   for (const int id : given_up) drop(id);
   say(line);
@@ -242,8 +242,8 @@ void Program::after_write(Variable& target, bool recorded) {
 }
 
 void Program::differentiate() {
-  const bool accumulates = chance(0.6), create_graph = chance(habits_.creates);
-  const bool retain_graph = create_graph || chance(habits_.retains);
+  const bool accumulates = chance(0.6), create_graph = chance(tendencies_.creates);
+  const bool retain_graph = create_graph || chance(tendencies_.retains);
   std::vector<Seeded> pass;
   Tensors outputs, seeds;
   for (std::size_t count = accumulates ? 1 : 1 + below(2); count > 0; --count) {

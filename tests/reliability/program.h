@@ -48,7 +48,7 @@ class Program {
     Tensor copy = {}, kept = {};
   };
   // Each program has its own, so that rare mixes come up.
-  struct Habits {
+  struct Tendencies {
     std::int64_t width;
     double writes, drops, retains, creates, hooks;
     std::vector<const Operation*> operations = {};
@@ -84,7 +84,7 @@ class Program {
 
   std::mt19937_64 random_;
   Coverage& coverage_;
-  Habits habits_;
+  Tendencies tendencies_;
   Oracle oracle_;
   std::deque<Sighting> sightings_;  // hooks point into it
   std::deque<Variable> variables_;

@@ -4,7 +4,7 @@ source "$(dirname "$0")/../support/expect.sh"
 
 expect 0 'conv-backward.*data-parallel.*hidden-state.*transposed-conv.*batchnorm-double-backward.*warm-up +No leak' tally list
 expect 0 'leaky +110 objects .* GROWS: cycle.*fixed +0 .* flat.*a prediction' tally-data-parallel --device meta
-expect 0 '^\[\{.*"grows":false.*"out_of_memory_step":null.*"variant":"fixed"\}\]$' \
+expect 0 '^\[\{.*"grows":false.*"out_of_memory_step":null.*"variant":"fixed","verdict":"flat"\}\]$' \
   tally run hidden-state --variant fixed --steps 12 --threads 1 --seed 3 --json
 expect 0 'GROWS: lost-reference, out of memory at step' tally-batchnorm-double-backward --device meta --size full --memory-limit 12GiB
 expect 0 'fixed +0 .* flat' tally run data-parallel --variant fixed --replicas 32 --device meta

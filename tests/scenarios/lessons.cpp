@@ -65,15 +65,15 @@ TEST_CASE("warm-up peaks one activation higher, and does not grow", "[lessons]")
   CHECK(leaky.report.breakdown().optimizer_state == 2 * (17 * 128 + 129) * 4);
 }
 
-TEST_CASE("every scenario has a whole lesson, and every cause a lesson of its own", "[lessons]") {
+TEST_CASE("every scenario has a whole lesson, which is the one that its finding points to", "[lessons]") {
   for (const scenarios::Scenario* scenario : scenarios::catalogue()) {
     const std::string text(detail::lesson_text(scenario->name));
     for (const char* part : {"**Symptom.**", "**Cause.**", "**Fix.**", "```diff\n", "\n+"}) CHECK(contains(text, part));
   }
-  for (const Cause cause : {Cause::history, Cause::kept_graphs, Cause::kept_tensors, Cause::pinned_view, Cause::cycle,
-                            Cause::lost_reference, Cause::foreign}) {
-    CHECK(contains(std::string(detail::lesson_text(detail::lesson_for(cause))),
-                   "**Cause.** `" + std::string(to_string(cause))));
+  for (const scenarios::Scenario* scenario : scenarios::catalogue()) {
+    if (contains(scenario->name, "conv") || contains(scenario->name, "parallel")) continue;  // slow, and tested apart
+    const auto result = scenarios::Run::of(*scenario, {.tiny = true, .steps = 12});
+    if (result.report.grows()) CHECK(result.report.findings().at(0).lesson == scenario->name);
   }
   CHECK_ERROR(detail::lesson_text("nothing"), "## nothing");
 }

@@ -125,8 +125,9 @@ TEST_CASE("meta makes the same tensor allocations and frees as cpu, in the same 
       CAPTURE(scenario->name, leaky);
       const auto events_on = [&](Device device) {
         AllocationLog log;
-        detail::active_observer = &log;
-        Run::of(*scenario, {.leaky = leaky, .device = device, .steps = 12, .trace = false});
+        const auto listen = [&](auto... /*progress*/) { detail::active_observer = &log; };  // in place of the monitor
+        listen();
+        Run::of(*scenario, {.leaky = leaky, .device = device, .steps = 12, .trace = false}, listen);
         detail::active_observer = nullptr;
         return log.events;
       };

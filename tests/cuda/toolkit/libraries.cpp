@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "cuda/devices.h"
+#include "tally/engine/core/library_counts.h"
 #include "tally/engine/memory/cuda_loader.h"
 #include "tally/kernels/cuda/descriptors.h"
 #include "tally/kernels/cuda/module.h"

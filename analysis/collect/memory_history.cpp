@@ -1,4 +1,4 @@
-#include "tally/analysis/collect/history.h"
+#include "tally/analysis/collect/memory_history.h"
 
 #include <deque>
 #include <map>
