@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 add_executable(tally-bench main.cpp workloads.cpp)
 target_include_directories(tally-bench PRIVATE ${PROJECT_SOURCE_DIR}/scenarios)
 target_link_libraries(tally-bench PRIVATE tallygrad tallygrad_internal CLI11::CLI11 fmt::fmt)

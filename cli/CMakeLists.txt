@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 add_library(tally_command STATIC command.cpp job.cpp process.cpp snapshot.cpp table.cpp)
 target_link_libraries(tally_command PUBLIC tally_scenarios PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tally_command PRIVATE TALLY_VERSION="${PROJECT_VERSION}")

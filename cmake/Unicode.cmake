@@ -1,6 +1,7 @@
 # utf8proc and iconv, as the target tallygrad_unicode. Debian 12's utf8proc has no CMake package.
-find_path(TALLY_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
-find_library(TALLY_UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_path(TALLY_UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(TALLY_UTF8PROC_LIBRARY utf8proc)
+tally_require(libutf8proc-dev TALLY_UTF8PROC_INCLUDE_DIR TALLY_UTF8PROC_LIBRARY)
 add_library(tallygrad_unicode INTERFACE)
 target_include_directories(tallygrad_unicode SYSTEM INTERFACE ${TALLY_UTF8PROC_INCLUDE_DIR})
 target_link_libraries(tallygrad_unicode INTERFACE ${TALLY_UTF8PROC_LIBRARY})

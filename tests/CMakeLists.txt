@@ -1,4 +1,3 @@
-find_package(Catch2 REQUIRED)
 find_package(Threads REQUIRED)
 
 if(Catch2_VERSION VERSION_LESS 3)
