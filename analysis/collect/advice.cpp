@@ -8,23 +8,25 @@ namespace {
 
 std::string advice_for(Fix fix, const Finding& finding) {
   const char* if_meant = "If it is meant to grow, set allowed_bytes_per_step.";
-  const char* same_gradients = "No backward has gone through that history so far, so gradients stay the same.";
+  const char* same_gradients = "No backward has used that history so far. Unless one will, gradients stay the same.";
   switch (fix) {
     case Fix::detach_total: return text("detach() what is stored or added there, or use item(). {}", same_gradients);
     case Fix::detach_state: return text("detach() what is stored there, or update it under NoGrad. {}", same_gradients);
     case Fix::truncate_history:
-      return "once the backward has run, reset what is stored there, or replace it by its detach(). That changes the "
-             "gradients, which then stop at the step. Do not detach before the backward, or learning stops.";
+      return "once the backward has run, reset what is stored there, or replace it by its detach(). "
+             "That changes the gradients, which then stop at the step. "
+             "Do not detach before the backward, or learning stops.";
     case Fix::zero_gradients:
-      return "call zero_grad() every step, or take the gradient with grad(). That changes the gradients, which then no "
-             "longer add up over the steps.";
+      return "call zero_grad() every step, or take the gradient with grad(). "
+             "That changes the gradients, which then no longer add up over the steps.";
     case Fix::store_number: return "store its item() there, or clear that container. Its backward has already run.";
     case Fix::record_no_graph:
-      return text("compute it under NoGrad, and store its item() or clear that container. {}", if_meant);
+      return "compute it under NoGrad, and store its item() or clear that container. "
+             "No backward has used these graphs so far. If one will, keep them, and clear the container after it.";
     case Fix::clear_after_backward:
-      return "clear that container after each backward. A backward uses what is stored there, so it must keep its "
-             "graph "
-             "until then. If it is only a log, store its item().";
+      return "clear that container after each backward. "
+             "A backward uses what is stored there, so it must keep its graph until then. "
+             "If it is only a log, store its item().";
     case Fix::bound_container: return text("clear or bound that container, or store plain numbers. {}", if_meant);
     case Fix::bound_tensor:
       return text("clear or bound the tensor stored there, which is larger every time. {}", if_meant);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "tally/engine/core/ledger.h"
 #include "tally/engine/memory/runtime.h"
 
 namespace tally::detail {
@@ -17,15 +16,7 @@ Timeline::Frame take_frame(std::int64_t step) {
   return frame;
 }
 
-Timeline::Frame FrameSource::next(std::int64_t step, const Timeline& timeline) {
-  // Walks may visit this many objects, and one more for every so many that the loop has made.
-  constexpr std::int64_t allowance = 300'000, one_in = 32;
-  const auto made = static_cast<std::int64_t>(Registry::last_serial() - first_serial_), alive = ledger().objects();
-  if (timeline.frames().empty() || walked_ + alive <= allowance + made / one_in) {
-    walked_ += alive;
-    return take_frame(step);
-  }
-  Timeline::Frame frame = timeline.frames().back();
+Timeline::Frame estimate_frame(std::int64_t step, Timeline::Frame frame) {
   frame.step = step;
   CachingAllocator::Levels now;
   for (const Device device : devices_in_use()) {

@@ -31,10 +31,11 @@ std::int64_t read_heap() {
 // glibc counts the chunks in a thread's cache as in use, so a cache that is filling looks like a leak. A full one
 // is constant.
 void fill_thread_cache() {
+  constexpr std::size_t most_in_a_bin = 16;  // 7 before glibc 2.43
   for (std::size_t size = 24; size <= 1032; size += 16) {
     // malloc sometimes hands out a larger chunk than was asked for, which would return to another bin.
     std::array<void*, 64> chunks = {};
-    for (std::size_t taken = 0, exact = 0; exact < 8 && taken < chunks.size(); ++taken) {
+    for (std::size_t taken = 0, exact = 0; exact <= most_in_a_bin && taken < chunks.size(); ++taken) {
       chunks[taken] = std::malloc(size);
       exact += malloc_usable_size(chunks[taken]) == size;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tally/analysis/collect/frames.h"
 #include "tally/analysis/collect/survivors.h"
 #include "tally/engine/core/ledger.h"
 
@@ -46,7 +47,7 @@ Levels PeakMeter::take(std::span<const Device> devices) {
 Sampler::Sampler(bool trace_stores) : tracing_(trace_stores), series_{Census(Registry::last_serial())} {
   step_ends_.fill(series_.census.last_old_id());
   tracing_.next_step(step_ends_.back(), events_);
-  timeline_.add(frames_.next(0, timeline_));
+  timeline_.add(take_frame(0));
 }
 
 Sampler::Step Sampler::step() {
@@ -78,13 +79,16 @@ bool Sampler::read_totals() {
     now.reserved_bytes += level.reserved;
   }
   series_.totals.add(now);
+  series_.live.add(step, now.tensor_bytes);
   series_.reserved.add(step, now.reserved_bytes);
 
   const Levels highest = peak_meter_.take(devices);
   peak_ = higher_of(peak_, highest);
   timeline_.note_peak(highest.requested);
   // Frames are tallied, but malloc's slack on their many small lists is not. That matters while each step has one.
-  const auto add_frame = [&] { timeline_.add(frames_.next(step, timeline_)); };
+  const auto add_frame = [&] {
+    timeline_.add(frame_budget_.allows_one() ? take_frame(step) : estimate_frame(step, timeline_.frames().back()));
+  };
   if (timeline_.wants(step)) timeline_.wants(1) ? heap_schedule_.discount_if_cheap(add_frame) : add_frame();
   return heap_is_due;
 }

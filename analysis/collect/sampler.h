@@ -1,10 +1,10 @@
 // Reads the engine's memory after each step. It judges nothing.
 #pragma once
 
-#include "tally/analysis/collect/frames.h"
 #include "tally/analysis/collect/heap.h"
 #include "tally/analysis/collect/objects.h"
 #include "tally/analysis/collect/tracer.h"
+#include "tally/analysis/collect/walk_budget.h"
 #include "tally/analysis/growth/judge.h"
 #include "tally/analysis/report/report.h"
 #include "tally/analysis/report/timeline.h"
@@ -48,7 +48,7 @@ class Sampler {
   Births::StepEnds step_ends_;
   Series series_;
   Timeline timeline_;
-  FrameSource frames_;
+  WalkBudget frame_budget_;
   PeakMeter peak_meter_;
   CachingAllocator::Levels peak_;
   HeapSchedule heap_schedule_;

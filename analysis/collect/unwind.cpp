@@ -1,13 +1,15 @@
 // The compiler's unwinder takes microseconds. But a loop meets the same few stacks again and again, and a function's
 // frame has the same size each time. So we remember where on the stack the unwinder found each return address, and next
-// time only compare those words.
+// time only compare those words. Under alloca() a stale word could match, which at worst names the wrong caller.
 #include "tally/analysis/collect/unwind.h"
 
 #include <unwind.h>
 
+#include <algorithm>
 #include <bit>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "tally/engine/core/registry.h"
 #include "tally/engine/core/spin_lock.h"
@@ -87,6 +89,19 @@ void Stacks::remember(std::uint64_t key, StackId id, const Walk& walk, std::size
   entry(key) = {key, id, first, static_cast<std::uint32_t>(slots.size())};
 }
 
+// A recursive model reaches one line by countless stacks, which would each be a family of their own. So the frames
+// between two visits to one return address are left out.
+Addresses without_recursion(const Walk& walk) {
+  Addresses addresses = {};
+  auto* end = addresses.begin();
+  for (std::size_t i = 0; i < walk.depth; ++i) {
+    end = std::find(addresses.begin(), end, walk.slots[i].address);
+    *end++ = walk.slots[i].address;
+  }
+  std::fill(end, addresses.end(), 0);
+  return addresses;
+}
+
 [[gnu::noinline]] StackId unwind(const void* start, std::uint64_t key, std::size_t compared) {
   Walk walk = {start};
   _Unwind_Backtrace(
@@ -100,8 +115,7 @@ void Stacks::remember(std::uint64_t key, StackId id, const Walk& walk, std::size
         return so_far.depth < so_far.slots.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
       },
       &walk);
-  Addresses addresses = {};
-  for (std::size_t i = 0; i < walk.depth; ++i) addresses[i] = walk.slots[i].address;
+  const Addresses addresses = without_recursion(walk);
 
   Stacks& all = stacks();
   const std::lock_guard guard(all.lock);

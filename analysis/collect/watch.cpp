@@ -45,7 +45,7 @@ void Watch::step() {
   const Sampler::Step step = sampler_.step();
   if (!options_.trace) return;
   copies_.resize(sampler_.series().census.families().size());
-  if (std::ranges::any_of(step.changed, [&](FamilyId id) { return wants_copy(id); }))
+  if (std::ranges::any_of(step.changed, [&](FamilyId id) { return wants_copy(id); }) && copy_budget_.allows_one())
     discount_heap_of([&] { copy_graph(); });
   if (step.read_the_heap) heap_grows_ = heap_trend(sampler_.series(), options_).grows;
   operation_heap().next_step(heap_grows_);

@@ -33,6 +33,7 @@ class Watch {
   GrowthOptions options_;
   Sampler sampler_;
   Vector<Copy> copies_;  // by family
+  WalkBudget copy_budget_;
   bool heap_grows_ = false;
 };
 

@@ -31,15 +31,15 @@ double bytes_of(const Family& family, double amount) {
 }
 
 // The height of a pile that was let go, with the objects that were too young to be counted.
-GraphRamp height_of(const Floor::Release& pile) {
-  return {pile.amount + (pile.amount * survivor_age + pile.steps / 2) / pile.steps, pile.steps + survivor_age};
+std::int64_t height_of(const Floor::Release& pile) {
+  return pile.amount + (pile.amount * survivor_age + pile.steps / 2) / pile.steps;
 }
 
 // Truncated backpropagation piles up graphs too, but a backward then uses them. It may drop a last, shorter pile.
 GraphRamp ramp_of(const Family& family, std::int64_t warmup) {
   const bool ramps = family.kind == FamilyKind::node && family.unused_pile_step > warmup &&
                      family.unused_pile.steps > family.used_pile.steps;
-  return ramps ? height_of(family.unused_pile) : GraphRamp();
+  return ramps ? GraphRamp{height_of(family.unused_pile), family.unused_pile.steps + survivor_age} : GraphRamp();
 }
 
 // A loop that was cut short has hardly any survivors yet. The best reading is whether a total rose at every step.
@@ -62,11 +62,9 @@ void note_cleared_tensors(std::span<const Family> families, std::vector<std::str
   std::int64_t steps = 0;
   for (const Family& family : families) {
     if (!family.is_plain || family.unused_pile.steps == 0) continue;
-    const bool are_objects = family.kind != FamilyKind::swelling;
-    const GraphRamp pile =
-        are_objects ? height_of(family.unused_pile) : GraphRamp{family.unused_pile.amount, family.unused_pile.steps};
-    bytes += bytes_of(family, static_cast<double>(pile.graph_nodes));
-    steps = std::max(steps, pile.steps);
+    const Floor::Release& pile = family.unused_pile;
+    bytes += bytes_of(family, static_cast<double>(family.kind == FamilyKind::swelling ? pile.amount : height_of(pile)));
+    steps = std::max(steps, pile.steps + survivor_age);
   }
   if (steps == 0) return;
   notes.push_back(
@@ -109,6 +107,8 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
   rates.reserved_bytes = series.reserved.count_trend(steps, warmup).rate;
   result.heap_gain = heap.gain;
 
+  // A storage may be older than the tensor that keeps it. With no graph growing, all are plain.
+  if (rates.graph_nodes == 0) plain_bytes = rates.tensor_bytes;
   const double allowed = options.allowed_bytes_per_step;
   const bool plain_is_allowed = allowed > 0 && std::floor(plain_bytes) <= allowed;
   bool rose_too_rarely = false;
@@ -145,7 +145,7 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
   }
   note_cleared_tensors(families, notes);
   if (result.verdict != GrowthVerdict::flat) return result;
-  if (rates.reserved_bytes > 0 && rates.tensor_bytes == 0) {
+  if (rates.reserved_bytes > 0 && !series.live.count_trend(steps, warmup).grows) {
     notes.push_back(
         text("reserved memory rises by {} a step while live memory does not: cache or fragmentation, no leak",
              format_bytes(rates.reserved_bytes)));

@@ -14,7 +14,7 @@ namespace tally::detail {
 struct Series {
   Census census;
   SampleLog totals = {};
-  Floor heap = {}, reserved = {};
+  Floor heap = {}, live = {}, reserved = {};
 };
 
 // What the verdict holds against one family.

@@ -1,6 +1,7 @@
 // An object that is born as a like one dies takes that one's place in its family. Otherwise a full ring that was filled
 // elsewhere would look like one family that shrinks and another that leaks.
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "tally/analysis/growth/census.h"
@@ -16,6 +17,13 @@ bool are_alike(const Survivor& a, const Survivor& b, unsigned varying) {
   return a.kind == b.kind;
 }
 
+// The arrivals from one place of birth. They are alike, so any of them stands for all.
+struct Candidates {
+  std::set<std::size_t> unplaced;
+  unsigned varying = 0;
+  std::int64_t* joined_at = nullptr;
+};
+
 }  // namespace
 
 void Census::fill_vacancies(std::span<const Survivor> arrivals, std::span<Member> members) {
@@ -25,16 +33,27 @@ void Census::fill_vacancies(std::span<const Survivor> arrivals, std::span<Member
   const auto due = std::span(vacancies_.begin(), std::ranges::upper_bound(vacancies_, born, {}, &Vacancy::step));
   if (due.empty()) return;
 
-  std::multimap<std::pair<std::uint32_t, FamilyKind>, std::size_t> unplaced;  // by place of birth
-  for (std::size_t i = 0; i < arrivals.size(); ++i) unplaced.insert({{arrivals[i].site, arrivals[i].kind}, i});
+  std::map<std::pair<std::uint32_t, FamilyKind>, Candidates> by_site;
+  for (std::size_t i = 0; i < arrivals.size(); ++i) {
+    Candidates& candidates = by_site[{arrivals[i].site, arrivals[i].kind}];
+    Origin& origin = origin_of(arrivals[i]);
+    candidates.unplaced.insert(candidates.unplaced.end(), i);
+    candidates.varying = origin.varying;
+    candidates.joined_at = &origin.joined_at;
+  }
+  const auto place = [&](Candidates& candidates, std::size_t arrival, Vacancy& vacancy) {
+    members[arrival].family = vacancy.family;
+    candidates.unplaced.erase(arrival);
+    vacancy.is_closed = true;
+  };
 
   // First by an object from the same place of birth, which is all that a steady loop needs.
   std::map<std::tuple<std::int64_t, FamilyId, Survivor::Shape>, std::vector<Vacancy*>> left;
   for (Vacancy& vacancy : due) {
     const Survivor& dead = vacancy.death.object;
-    if (const auto same = unplaced.extract({dead.site, dead.kind})) {
-      members[same.mapped()].family = vacancy.family;
-      vacancy.is_closed = true;
+    if (const auto same = by_site.find({dead.site, dead.kind});
+        same != by_site.end() && !same->second.unplaced.empty()) {
+      place(same->second, *same->second.unplaced.begin(), vacancy);
     } else {
       // All that is older than the loop is one family, in which only the shapes tell one container from another.
       left[{vacancy.step, vacancy.family, dead.id <= last_old_id_ ? dead.shape : Survivor::Shape()}].push_back(
@@ -43,31 +62,33 @@ void Census::fill_vacancies(std::span<const Survivor> arrivals, std::span<Member
   }
 
   // Then by a like one from anywhere: the one that went into its slot, or else one from where the last came.
-  const auto likelihood = [&](const Vacancy& vacancy, const Survivor& object) {
-    const Origin& origin = origin_of(object);
-    const bool is_successor = object.id == vacancy.death.successor;
-    const bool qualifies =
-        are_alike(object, vacancy.death.object, origin.varying) && (is_successor || !vacancy.expects_its_own);
-    return std::tuple(qualifies, is_successor, origin.joined_at, object.shape == vacancy.death.object.shape);
-  };
   for (const auto& [key, group] : left) {
-    const auto of = [&](const Vacancy& vacancy) {
-      return [&](const auto& entry) { return likelihood(vacancy, arrivals[entry.second]); };
-    };
-    const auto is_like_the_first = [&, &first = group[0]->death.object](const auto& entry) {
-      return are_alike(arrivals[entry.second], first, origin_of(arrivals[entry.second]).varying);
-    };
-    // Where several more died than can be replaced, a container was cleared.
-    const bool was_cleared = std::ssize(group) > std::ranges::count_if(unplaced, is_like_the_first) + 1;
+    const Survivor& dead = group[0]->death.object;
+    std::vector<Candidates*> alike;
+    std::size_t available = 0;
+    for (auto& [site, candidates] : by_site) {
+      if (candidates.unplaced.empty() || !are_alike(arrivals[*candidates.unplaced.begin()], dead, candidates.varying))
+        continue;
+      alike.push_back(&candidates);
+      available += candidates.unplaced.size();
+    }
+    const bool was_cleared = group.size() > available + 1;  // several more died than can be replaced
     for (Vacancy* vacancy : group) {
       vacancy->is_closed = was_cleared;
-      if (was_cleared || unplaced.empty()) continue;
-      const auto likeliest = std::ranges::max_element(unplaced, {}, of(*vacancy));
-      if (!std::get<0>(of(*vacancy)(*likeliest))) continue;
-      members[likeliest->second].family = vacancy->family;
-      origin_of(arrivals[likeliest->second]).joined_at = steps_;
-      vacancy->is_closed = true;
-      unplaced.erase(likeliest);
+      std::erase_if(alike, [](const Candidates* candidates) { return candidates->unplaced.empty(); });
+      if (was_cleared || alike.empty()) continue;
+      const auto stored = std::ranges::lower_bound(arrivals, vacancy->death.successor, {}, &Survivor::id);
+      const std::size_t successor = stored != arrivals.end() && stored->id == vacancy->death.successor
+                                        ? stored - arrivals.begin()
+                                        : arrivals.size();
+      Candidates& likeliest = *std::ranges::max(alike, {}, [&](const Candidates* each) {
+        return std::tuple(each->unplaced.contains(successor), *each->joined_at,
+                          arrivals[*each->unplaced.begin()].shape == dead.shape);
+      });
+      const bool is_successor = likeliest.unplaced.contains(successor);
+      if (!is_successor && vacancy->expects_its_own) continue;
+      place(likeliest, is_successor ? successor : *likeliest.unplaced.begin(), *vacancy);
+      *likeliest.joined_at = steps_;
     }
   }
   std::erase_if(vacancies_,

@@ -7,7 +7,8 @@ namespace {
 
 // " at train.cpp:57". Lines are known only while a check or a TraceHolders is watching.
 std::string place_of(const Node& node) {
-  const std::string line = observer() ? observer()->line_of(node) : "";
+  Observer* const watcher = observer();
+  const std::string line = watcher ? watcher->line_of(node) : "";
   return line.empty() ? "" : " at " + line;
 }
 

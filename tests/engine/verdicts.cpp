@@ -184,3 +184,25 @@ TEST_CASE("errors of the backward name a line while one is known, and otherwise 
   CHECK(contains(errors(), "That exp was called at verdicts.cpp:"));
   CHECK(contains(errors(), "That tanh was called at verdicts.cpp:"));
 }
+
+TEST_CASE("an allowance counts a storage that is older than the tensor that keeps it") {
+  Tensors kept;
+  Tensor last = zeros(100);
+  const auto step = [&] {
+    kept.push_back(last.detach());
+    last = zeros(100);
+  };
+  CHECK(check_growth(step, {.allowed_bytes_per_step = 64}).grows());
+  CHECK_FALSE(check_growth(step, {.allowed_bytes_per_step = 400}).grows());
+}
+
+TEST_CASE("a leak under a recursion of any shape is one leak") {
+  std::mt19937 random(1);
+  Tensors kept;
+  const std::function<void(int)> descend = [&](int depth) {
+    if (depth == 0) return kept.push_back(ones(8));
+    if (random() % 2 == 0) return descend(depth - 1);
+    descend(depth - 1);
+  };
+  CHECK(contains(only_line(check_growth([&] { descend(8); })), "kept.push_back"));
+}
