@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""Measures what `tallygrad watch` adds to a step that does not leak, and how long a diagnosis takes.
+
+Run it with a Python that has tallygrad and PyTorch. The distilgpt2 step and the diagnosis need transformers too.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from compare import output_of, print_table
+
+# PyTorch is imported inside functions: the parent does without it, and a watched child imports it as a script would.
+
+
+def mlp() -> tuple[Any, Callable[[], Any]]:
+    import torch
+    from torch import nn
+
+    model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
+    x, y = torch.randn(64, 256), torch.randint(10, (64,))
+    return model, lambda: nn.functional.cross_entropy(model(x), y)
+
+
+def resnet18() -> tuple[Any, Callable[[], Any]]:
+    import torch
+    from torch import nn
+
+    def convolution(inputs: int, outputs: int, size: int, stride: int) -> Any:
+        return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+    class Block(nn.Module):
+        def __init__(self, inputs: int, outputs: int) -> None:
+            super().__init__()
+            stride = outputs // inputs
+            self.body = nn.Sequential(
+                convolution(inputs, outputs, 3, stride), nn.ReLU(), convolution(outputs, outputs, 3, 1)
+            )
+            self.shortcut = nn.Identity() if stride == 1 else convolution(inputs, outputs, 1, stride)
+
+        def forward(self, x: Any) -> Any:
+            return (self.body(x) + self.shortcut(x)).relu()
+
+    blocks = map(Block, [64, 64, 64, 128, 128, 256, 256, 512], [64, 64, 128, 128, 256, 256, 512, 512])
+    stem = convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+    x, y = torch.randn(2, 3, 224, 224), torch.randint(1000, (2,))
+    return model, lambda: nn.functional.cross_entropy(model(x), y)
+
+
+def distilgpt2() -> tuple[Any, Callable[[], Any]]:
+    import torch
+
+    transformers = importlib.import_module("transformers")
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+    tokens = torch.randint(model.config.vocab_size, (1, 64))
+    return model, lambda: model(tokens, labels=tokens).loss
+
+
+# Each workload's model and loss, and the steps that it runs by default.
+WORKLOADS = {"mlp": (mlp, 5000), "resnet18": (resnet18, 80), "distilgpt2": (distilgpt2, 40)}
+NEED_TRANSFORMERS = {"distilgpt2", "diagnosis"}
+
+
+def time_steps(name: str, steps: int) -> dict[str, float]:
+    """The mean over the whole loop, since a median would hide the steps in which the watcher does its work."""
+    import torch
+
+    torch.manual_seed(0)
+    model, loss = WORKLOADS[name][0]()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    start = time.process_time()
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+    return {"seconds": (time.process_time() - start) / steps}
+
+
+def time_diagnosis(objects: int) -> dict[str, float]:
+    """All that a check of a leaking step costs, in a heap that has been filled up to some number of objects."""
+    import gc
+
+    import tallygrad
+
+    importlib.import_module("transformers.models.gpt2.modeling_gpt2")
+    _, loss = mlp()
+    gc.collect()
+    ballast = [[number] for number in range(objects - len(gc.get_objects()))]
+    count = len(gc.get_objects())
+    kept: list[Any] = []
+    start = time.process_time()
+    report = tallygrad.check_growth(lambda: kept.append(loss()))
+    seconds = time.process_time() - start
+    if not report.findings or report.findings[0].line is None:
+        raise SystemExit(f"the leak was not named among {len(ballast)} more objects:\n{report}")
+    return {"seconds": seconds, "objects": count}
+
+
+def measure(name: str, size: int, *launcher: object) -> dict[str, float]:
+    output = output_of(sys.executable, *launcher, __file__, "--child", name, size, threads=1)
+    figures: dict[str, float] = json.loads(output)
+    return figures
+
+
+def overhead(name: str, steps: int, rounds: int) -> list[str | float]:
+    alone, watched = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        for _ in range(rounds):  # taking turns spreads a machine's slow spells over both sides
+            alone.append(measure(name, steps)["seconds"])
+            watched.append(measure(name, steps, "-m", "tallygrad", "watch", "--json", report)["seconds"])
+        verdict = json.loads(report.read_text())["verdict"]
+    each = [100 * (after / before - 1) for before, after in zip(alone, watched, strict=True)]
+    times = (f"{1000 * statistics.median(side):.2f}" for side in (alone, watched))
+    return [name, str(steps), *times, f"{statistics.median(each):.1f}% ({min(each):.1f} to {max(each):.1f})", verdict]
+
+
+def diagnoses(rounds: int) -> list[list[str | float]]:
+    few, many = [], []
+    for _ in range(rounds):
+        few.append(measure("diagnosis", 0))
+        many.append(measure("diagnosis", 10 * int(few[0]["objects"])))
+    return [
+        [f"{runs[0]['objects']:,}", f"{statistics.median(run['seconds'] for run in runs):.2f}"] for runs in (few, many)
+    ]
+
+
+def main() -> None:
+    everything = [*WORKLOADS, "diagnosis"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(everything)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each side")
+    parser.add_argument("--steps", type=int, help="steps in a run; each workload has its own default")
+    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.child:
+        name, size = args.child[0], int(args.child[1])
+        print(json.dumps(time_diagnosis(size) if name == "diagnosis" else time_steps(name, size)))
+        return
+    if unknown := set(args.names) - set(everything):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    if args.rounds < 1 or (args.steps is not None and args.steps < 1):
+        parser.error("--rounds and --steps must be at least 1")
+
+    names = args.names or everything
+    if not importlib.util.find_spec("transformers"):
+        print(f"Without transformers, {' and '.join(sorted(NEED_TRANSFORMERS))} are left out.\n")
+        names = [name for name in names if name not in NEED_TRANSFORMERS]
+    print("Times are CPU time, on one thread.\n")
+    if steps := {name: args.steps or WORKLOADS[name][1] for name in names if name in WORKLOADS}:
+        heads = ["workload", "steps", "alone, ms a step", "watched", "overhead", "verdict"]
+        print_table(heads, (overhead(name, count, args.rounds) for name, count in steps.items()))
+    if "diagnosis" in names:
+        print_table(["objects in the heap", "a whole check, s"], diagnoses(args.rounds))
+
+
+if __name__ == "__main__":
+    main()
