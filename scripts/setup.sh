@@ -1,17 +1,20 @@
-# Shared by scripts/run and scripts/test: installs what is missing, and configures build/. Talks on standard error.
+# Shared by the scripts here: installs what is missing, and configures build/. Talks on standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Debian package | why it is needed | a command that succeeds if it is already there
-build_needs=(
+shared_needs=(
   "g++|a C++20 compiler with OpenMP|command -v ${CXX:-c++}"
   "cmake|configures the build|command -v cmake"
   "ninja-build|runs the build|command -v ninja"
-  "libeigen3-dev|SIMD for the CPU kernels|has_header eigen3/Eigen/Core"
   "libfmt-dev|formats messages|has_header fmt/format.h"
   "libcli11-dev|reads command lines|has_header CLI/CLI.hpp"
   "nlohmann-json3-dev|writes JSON|has_header nlohmann/json.hpp"
-  "zlib1g-dev|reads gzipped data sets|has_header zlib.h"
+  "zlib1g-dev|reads gzipped files|has_header zlib.h"
+)
+build_needs=(
+  "${shared_needs[@]}"
+  "libeigen3-dev|SIMD for the CPU kernels|has_header eigen3/Eigen/Core"
   "libutf8proc-dev|splits text into words|has_header utf8proc.h"
 )
 test_needs=("catch2|the test framework|has_header catch2" "patch|solves the lab's exercises|command -v patch")

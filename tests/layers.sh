@@ -20,4 +20,11 @@ analysis/collect tally/nn/module.h
 analysis/holder tally/engine/autograd/node.h
 analysis/report tally/analysis/collect/stacks.h
 scenarios tally/engine/core/file.h
+analysis/report python/native/snapshot.h
+analysis/holder nanobind/nanobind.h
+cli python/native/snapshot.h
+python/native tally/analysis/collect/check.h
+python/native tally/engine/tensor/tensor.h
+python/native cli/command.h
+python/native torch/extension.h
 END
