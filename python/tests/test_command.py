@@ -86,7 +86,7 @@ def test_a_short_script_is_inconclusive(project):
 
 def test_files_go_where_the_command_was_given(project):
     project.write(LEAKY + "os.mkdir('elsewhere')\nos.chdir('elsewhere')")
-    run = project.run(*WATCH, "--json", "r.json", "--report", "r.html", "train.py")
+    project.run(*WATCH, "--json", "r.json", "--report", "r.html", "train.py")
     assert json.loads((project.folder / "r.json").read_text())["grows"]
     page = (project.folder / "r.html").read_text()
     assert "<html" in page and "total += train(x, y)" in page
