@@ -33,6 +33,11 @@ class Floor {
   Release add(std::int64_t step, std::int64_t value);
   std::int64_t rises() const { return levels_.empty() ? 0 : std::ssize(levels_) - 1; }
 
+  bool is_empty() const { return levels_.empty(); }
+  // Their steps, or 0.
+  std::int64_t first_rise() const { return rises() > 0 ? levels_[1].step : 0; }
+  std::int64_t last_rise() const { return rises() > 0 ? levels_.back().step : 0; }
+
   // For a count of objects.
   Trend count_trend(std::int64_t now, std::int64_t warmup) const;
   // For bytes, which rise in ever rarer stairs when a container doubles. `least` bytes a step or fewer are no rise.

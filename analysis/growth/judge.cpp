@@ -67,9 +67,8 @@ void note_cleared_tensors(std::span<const Family> families, std::vector<std::str
     steps = std::max(steps, pile.steps + survivor_age);
   }
   if (steps == 0) return;
-  notes.push_back(
-      text("tensors with no graph pile up for as many as {} steps, to about {}, and are then let go: no leak", steps,
-           format_bytes(bytes)));
+  notes.push_back(text("tensors with no graph pile up for as many as {} steps, to about {}, and are then let go", steps,
+                       format_bytes(bytes)));
 }
 
 }  // namespace
@@ -144,8 +143,20 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
                          plain_is_allowed ? "within" : "more than", format_bytes(allowed)));
   }
   note_cleared_tensors(families, notes);
+  const auto outlasts_its_pile = [&](const Family& family) {
+    const std::int64_t longest = std::max(family.unused_pile.steps, family.used_pile.steps);
+    return longest > 0 && family.floor.last_rise() - family.floor.first_rise() > longest + longest / 4;
+  };
+  if (result.verdict != GrowthVerdict::grows && std::ranges::any_of(families, outlasts_its_pile))
+    notes.emplace_back(
+        "a pile is now higher than any that was let go. If it is never let go, more steps will show a leak");
   if (result.verdict != GrowthVerdict::flat) return result;
-  if (rates.reserved_bytes > 0 && !series.live.count_trend(steps, warmup).grows) {
+  if (const Trend live = series.live.count_trend(steps, warmup); live.grows && rates.tensor_bytes == 0) {
+    notes.push_back(
+        text("live memory rises by {} a step, though no object is kept: batches that get longer, or a tensor that is "
+             "rebuilt larger each time",
+             format_bytes(live.rate)));
+  } else if (rates.reserved_bytes > 0 && !live.grows) {
     notes.push_back(
         text("reserved memory rises by {} a step while live memory does not: cache or fragmentation, no leak",
              format_bytes(rates.reserved_bytes)));

@@ -37,6 +37,14 @@ class Explained {
 // All that no root reaches. A reference that nothing explains is a root, so no cycle is claimed falsely.
 VertexIds unreachable(const OwnershipGraph& graph);
 
+// For a collector that knows its holders already. `carriers` are sorted tensors, `ends` hold the chain, and `chain` are
+// the nodes that were carried from one step to the next.
+Leak leak_in_history(const Evidence& evidence, HolderKey holder, const VertexIds& carriers, const VertexIds& ends,
+                     const VertexIds& chain);
+Leak leak_in_container(const Evidence& evidence, const Suspect& suspect);
+// What each fix would free, alone and with the others.
+std::vector<Diagnosis> diagnoses_of(const Leaks& leaks, const Evidence& evidence);
+
 Leaks find_cycles(const Evidence& evidence, const Pile& pile);
 Leaks find_lost_references(const Evidence& evidence, const Pile& pile);
 Leaks find_histories(const Evidence& evidence, const Pile& pile);

@@ -54,29 +54,6 @@ VertexId possible_owner(const OwnershipGraph& graph, const VertexIds& held) {
   return owner == held.end() ? nobody : *owner;
 }
 
-Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
-  const OwnershipGraph& graph = evidence.graph;
-  // The path is shown for one object of middle age, which nothing else in the step still holds.
-  VertexIds by_age = suspect.held;
-  std::ranges::sort(by_age);
-  const VertexId sample = by_age[by_age.size() / 2];
-  VertexIds own = graph.reach({sample});
-  std::erase_if(own, [&](VertexId id) { return graph[id].born != graph[sample].born; });
-  const VertexId owner = graph[sample].kind == VertexKind::hook ? nobody : possible_owner(graph, own);
-
-  const Contents contents = contents_of(evidence, suspect);
-  const bool is_mostly_graph = contents.graph_bytes > contents.stored;
-  if (is_mostly_graph) std::erase_if(own, [&](VertexId id) { return graph[id].kind != VertexKind::node; });
-  const auto [cause, fix] = cause_of(contents, graph[sample].kind);
-  return {.cause = cause,
-          .fix = fix,
-          .holder = suspect.holder,
-          .held = suspect.held,
-          .cut = suspect.links,
-          .path = graph.path({sample}, evidence.heaviest(own, sample)),
-          .possible_owner = owner};
-}
-
 // The stores whose owner was made in the loop, as in a linked list, or else all the others.
 Suspects stores_of(const Evidence& evidence, const Explained& explained, bool inside_the_pile) {
   const SourceTable& sources = evidence.sources;
@@ -107,6 +84,29 @@ void return_moved_references(const Evidence& evidence, const Pile& pile, Suspect
 }
 
 }  // namespace
+
+Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
+  const OwnershipGraph& graph = evidence.graph;
+  // The path is shown for one object of middle age, which nothing else in the step still holds.
+  VertexIds by_age = suspect.held;
+  std::ranges::sort(by_age);
+  const VertexId sample = by_age[by_age.size() / 2];
+  VertexIds own = graph.reach({sample});
+  std::erase_if(own, [&](VertexId id) { return graph[id].born < graph[sample].born; });
+  const VertexId owner = graph[sample].kind == VertexKind::hook ? nobody : possible_owner(graph, own);
+
+  const Contents contents = contents_of(evidence, suspect);
+  const bool is_mostly_graph = contents.graph_bytes > contents.stored;
+  if (is_mostly_graph) std::erase_if(own, [&](VertexId id) { return graph[id].kind != VertexKind::node; });
+  const auto [cause, fix] = cause_of(contents, graph[sample].kind);
+  return {.cause = cause,
+          .fix = fix,
+          .holder = suspect.holder,
+          .held = suspect.held,
+          .cut = suspect.links,
+          .path = graph.path({sample}, evidence.heaviest(own, sample)),
+          .possible_owner = owner};
+}
 
 Leaks find_growing_containers(const Evidence& evidence, const Pile& pile, Explained explained) {
   Leaks leaks;

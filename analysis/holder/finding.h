@@ -18,6 +18,7 @@ enum class Cause : std::uint8_t {
   cycle,           // objects that only hold each other
   lost_reference,  // a count that no Ref explains
   foreign,         // the heap grows outside the ledger
+  kept_objects,    // in a Python script: a container of things that are not tensors
 };
 
 // "history", "kept-graphs" and so on.
@@ -50,6 +51,10 @@ struct Finding {
   // A hook whose captures cannot be seen, and may own the holder.
   std::optional<SourceLine> possible_cycle = {};
   std::string lesson = {};  // the scenario with the same symptom, if there is one
+  // Of a Python script: the variable or attribute, and the line of a library that stores there for the user's line.
+  std::string holder = {};
+  std::optional<SourceLine> library_line = {};
+  bool line_is_a_guess = false;  // from the source alone, since the store was not seen to run
 };
 
 std::string to_string(const Finding& finding);

@@ -53,8 +53,11 @@ Links links_across_steps(const OwnershipGraph& graph, const VertexIds& carriers,
 VertexIds path_along(const OwnershipGraph& graph, const VertexIds& ends, const VertexIds& chain) {
   VertexId oldest = nobody;
   for (const VertexId id : chain) {
-    if (graph[id].born > 0 && (oldest == nobody || id > oldest)) oldest = id;
+    if (graph[id].born > 0 &&
+        (oldest == nobody || std::pair(-graph[id].born, id) > std::pair(-graph[oldest].born, oldest)))
+      oldest = id;
   }
+  if (oldest == nobody) return {ends.front()};
   VertexIds tensors = ends;
   std::erase_if(tensors, [&](VertexId id) { return graph[id].kind != VertexKind::tensor; });
   // The newest tensor shows the whole chain, but it may carry another one.
@@ -65,6 +68,17 @@ VertexIds path_along(const OwnershipGraph& graph, const VertexIds& ends, const V
 }
 
 }  // namespace
+
+Leak leak_in_history(const Evidence& evidence, HolderKey holder, const VertexIds& carriers, const VertexIds& ends,
+                     const VertexIds& chain) {
+  const OwnershipGraph& graph = evidence.graph;
+  return {.cause = Cause::history,
+          .fix = fix_for(graph, carriers, chain),
+          .holder = holder,
+          .held = ends,
+          .cut = links_across_steps(graph, carriers, chain),
+          .path = path_along(graph, ends, chain)};
+}
 
 Leaks find_histories(const Evidence& evidence, const Pile& pile) {
   const OwnershipGraph& graph = evidence.graph;
@@ -86,12 +100,7 @@ Leaks find_histories(const Evidence& evidence, const Pile& pile) {
     VertexIds chain = suspect.held;
     std::erase_if(chain, [&](VertexId id) { return !reached[id]; });
     if (!holds_the_pile(chain)) continue;
-    leaks.push_back({.cause = Cause::history,
-                     .fix = fix_for(graph, carriers, chain),
-                     .holder = suspect.holder,
-                     .held = ends,
-                     .cut = links_across_steps(graph, carriers, chain),
-                     .path = path_along(graph, ends, chain)});
+    leaks.push_back(leak_in_history(evidence, suspect.holder, carriers, ends, chain));
   }
   return leaks;
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <ostream>
+#include <utility>
 
 #include "tally/analysis/holder/source.h"
 #include "tally/analysis/report/wording.h"
@@ -19,14 +20,15 @@ struct Wording {
 };
 
 const Wording& wording_of(Cause cause) {
-  static constexpr std::array<Wording, 7> all = {{
+  static constexpr std::array<Wording, 8> all = {{
       {"history", "one tensor keeps the graph of every earlier step", "held at"},
       {"kept-graphs", "more and more tensors are kept, each with its graph", "held at"},
       {"kept-tensors", "more and more tensors or objects are kept", "held at"},
       {"pinned-view", "small views keep large storages alive", "held at"},
       {"cycle", "objects that only hold each other", "closed at"},
-      {"lost-reference", "references that no Ref owns", "lost at"},
+      {"lost-reference", "references that nothing owns", "lost at"},
       {"foreign", "the heap grows outside the ledger", "called at"},
+      {"kept-objects", "more and more objects are kept", "held at"},
   }};
   return all[static_cast<std::size_t>(cause)];
 }
@@ -45,6 +47,7 @@ std::string detail::meaning_of(const Finding& finding) {
 }
 
 std::string detail::height_of(const GraphRamp& ramp) {
+  if (ramp.graph_nodes == 0) return "tensors pile up in cycles until the garbage collector runs";
   return fmt::format("as many as {} graph nodes that no backward uses pile up over {} steps, and are then let go",
                      ramp.graph_nodes, ramp.steps);
 }
@@ -78,10 +81,17 @@ std::string to_string(const Finding& finding) {
   };
 
   row("cause", fmt::format("{}: {}", words.name, detail::meaning_of(finding)));
+  const bool is_named = !finding.holder.empty();
+  const char* place = finding.line_is_a_guess                     ? "perhaps at"
+                      : is_named && finding.cause != Cause::cycle ? "stored at"
+                                                                  : words.place;
+  if (is_named) row("held by", finding.holder);
+  if (const auto& inner = finding.library_line)
+    row(std::exchange(place, "from"), detail::short_name(*inner) + "    " + inner->text);
   for (const SourceLine& line : finding.lines) {
-    row(&line == finding.lines.data() ? words.place : "from", detail::short_name(line) + "    " + line.text);
+    row(&line == finding.lines.data() ? place : "from", detail::short_name(line) + "    " + line.text);
   }
-  if (finding.lines.empty() && !outside)
+  if (finding.lines.empty() && !outside && !is_named)
     row(words.place, "an unknown line: compile with -g1 or more, unsplit and unstripped, to get it");
   if (const auto& hook = finding.possible_cycle; hook && hook->line > 0)
     row("or cycle", detail::short_name(*hook) + "    " + hook->text);

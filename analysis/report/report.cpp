@@ -26,9 +26,12 @@ Json json_of(const GraphRamp& ramp) {
   return ramp.graph_nodes > 0 ? Json{{"graph_nodes", ramp.graph_nodes}, {"steps", ramp.steps}} : Json();
 }
 
+Json json_of(const std::optional<SourceLine>& line) {
+  return line && line->line > 0 ? Json{{"file", line->file}, {"line", line->line}} : Json();
+}
+
 Json json_of(const Finding& finding) {
   const SourceLine* place = finding.lines.empty() ? nullptr : finding.lines.data();
-  const std::optional<SourceLine>& hook = finding.possible_cycle;
   return {{"cause", to_string(finding.cause)},
           {"file", place ? Json(place->file) : Json()},
           {"line", place ? Json(place->line) : Json()},
@@ -42,8 +45,10 @@ Json json_of(const Finding& finding) {
           {"shared_host_bytes", finding.shared_host_bytes},
           {"objects", finding.objects},
           {"step", finding.step},
+          {"holder", finding.holder.empty() ? Json() : Json(finding.holder)},
+          {"library_line", json_of(finding.library_line)},
           {"ramp", json_of(finding.ramp)},
-          {"possible_cycle", hook && hook->line > 0 ? Json{{"file", hook->file}, {"line", hook->line}} : Json()}};
+          {"possible_cycle", json_of(finding.possible_cycle)}};
 }
 
 std::string headline_of(const GrowthReport& report) {

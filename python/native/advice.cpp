@@ -1,0 +1,63 @@
+#include "advice.h"
+
+#include "tally/analysis/report/lessons.h"
+
+namespace tally::python {
+namespace {
+
+using detail::Fix;
+
+std::string advice_for(Fix fix, Cause cause) {
+  const std::string if_meant =
+      cause == Cause::kept_graphs ? "" : " If it is meant to grow, allow for that with --allowed-bytes-per-step.";
+  const std::string same_gradients =
+      " No backward has used that history so far. Unless one will, gradients stay the same. If one will, watch more "
+      "steps first.";
+  switch (fix) {
+    case Fix::detach_total: return "store or add its .item() or .detach() there." + same_gradients;
+    case Fix::detach_state: return "store its .detach() there, or update it under torch.no_grad()." + same_gradients;
+    case Fix::truncate_history:
+      return "once the backward has run, reset what is stored there, or replace it by its .detach(). "
+             "That changes the gradients, which then stop at the step.";
+    case Fix::zero_gradients:
+      return "call zero_grad(set_to_none=True) every step, or take the gradient with torch.autograd.grad(). "
+             "That changes the gradients, which then no longer add up over the steps.";
+    case Fix::store_number:
+    case Fix::clear_after_backward:
+      return "if it is only a log, store its .item() there. "
+             "If a backward uses what is stored, keep it as it is, and clear the container after each backward.";
+    case Fix::record_no_graph:
+      return "compute it under torch.no_grad(), and store its .item() or clear that container. "
+             "No backward has used these graphs so far. If one will, keep them, and clear the container after it.";
+    case Fix::bound_container: return "clear or bound that container, or store less in it." + if_meant;
+    case Fix::bound_tensor: return "clear or bound what is stored there, which is larger every time." + if_meant;
+    case Fix::remove_hook: return "register the hook once, outside the loop, or call .remove() on its handle.";
+    case Fix::clone_view:
+    case Fix::detach_and_clone_view:
+      return "store its .detach().clone() there, or an array's .copy(), which is only as large as the view. "
+             "Then clear or bound that container." +
+             if_meant;
+    case Fix::detach_hook_capture:
+      return "call .remove() on the hook's handle once it has run, or let it capture a .detach() of the tensor. "
+             "The garbage collector cannot free this cycle.";
+    case Fix::detach_member: return "use ctx.save_for_backward() there, and read ctx.saved_tensors in backward().";
+    case Fix::weaken_link:
+      return "set that link to None when you are done, or make it a weakref. "
+             "Until then only the garbage collector frees these, and it does not know how large a tensor is.";
+    case Fix::own_reference: return "find the extension or ctypes call that takes a reference, and give it back.";
+    case Fix::free_in_operation:
+    case Fix::search_own_heap: break;
+  }
+  return "a library or an extension keeps memory that no Python object owns. "
+         "To get its line, run `memray run --native` on the script, or record a CUDA memory snapshot.";
+}
+
+}  // namespace
+
+Finding with_advice(detail::Diagnosis diagnosis) {
+  diagnosis.finding.fix = advice_for(diagnosis.fix, diagnosis.finding.cause);
+  diagnosis.finding.lesson = detail::lesson_for(diagnosis.fix);
+  return std::move(diagnosis.finding);
+}
+
+}  // namespace tally::python

@@ -1,0 +1,88 @@
+#include "frames.h"
+
+#include <frameobject.h>
+#if PY_MINOR_VERSION == 11
+#include <internal/pycore_frame.h>
+#endif
+
+namespace tally::python {
+namespace {
+
+PyFrameObject* as_frame(nb::handle frame) { return reinterpret_cast<PyFrameObject*>(frame.ptr()); }
+
+int instruction_of(nb::handle frame) {
+#if PY_MINOR_VERSION == 10
+  return as_frame(frame)->f_lasti;
+#else
+  return PyFrame_GetLasti(as_frame(frame));
+#endif
+}
+
+}  // namespace
+
+nb::object code_of(nb::handle frame) {
+  return nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
+}
+nb::object caller_of(nb::handle frame) {
+  return nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
+}
+int line_of(nb::handle frame) { return PyFrame_GetLineNumber(as_frame(frame)); }
+
+std::vector<nb::object> variable_names(nb::handle code) {
+  std::vector<nb::object> names;
+  auto* raw = reinterpret_cast<PyCodeObject*>(code.ptr());
+  if ((raw->co_flags & CO_OPTIMIZED) == 0) return names;
+#if PY_MINOR_VERSION == 10
+  for (const nb::handle group : {raw->co_varnames, raw->co_cellvars, raw->co_freevars}) {
+    for (const nb::handle name : group) names.push_back(nb::borrow(name));
+  }
+#else
+  for (const nb::handle name : nb::handle(raw->co_localsplusnames)) names.push_back(nb::borrow(name));
+#endif
+  return names;
+}
+
+nb::object variable_of(nb::handle frame, [[maybe_unused]] std::size_t index, [[maybe_unused]] nb::handle name) {
+#if PY_MINOR_VERSION >= 12
+  nb::object value = nb::steal(PyFrame_GetVar(as_frame(frame), name.ptr()));
+  if (!value.is_valid()) PyErr_Clear();
+  return value;
+#else
+#if PY_MINOR_VERSION == 10
+  PyObject* value = as_frame(frame)->f_localsplus[index];
+#else
+  const _PyInterpreterFrame* data = as_frame(frame)->f_frame;
+  PyObject* value = data->stacktop == 0 ? nullptr : static_cast<PyObject* const*>(data->localsplus)[index];  // cleared
+#endif
+  return nb::borrow(value && PyCell_Check(value) ? PyCell_GET(value) : value);
+#endif
+}
+
+std::uint64_t stack_key() {
+  constexpr int deepest = 16;
+  constexpr std::uint64_t prime = 0x100000001b3;
+  std::uint64_t key = 0;
+  nb::object frame = current_frame();
+  for (int depth = 0; depth < deepest && frame.is_valid(); ++depth, frame = caller_of(frame)) {
+    key = ((key ^ reinterpret_cast<std::uintptr_t>(code_of(frame).ptr())) * prime ^ instruction_of(frame)) * prime;
+  }
+  return key;
+}
+
+void trace_all_threads(Py_tracefunc function) {
+#if PY_MINOR_VERSION >= 12
+  PyEval_SetTraceAllThreads(function, nullptr);
+#else
+  for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+       thread = PyThreadState_Next(thread)) {
+    if (_PyEval_SetTrace(thread, function, nullptr) < 0) PyErr_Clear();
+  }
+#endif
+}
+
+bool is_traced_by_another(Py_tracefunc ours) {
+  const Py_tracefunc current = PyThreadState_Get()->c_tracefunc;
+  return current && current != ours;
+}
+
+}  // namespace tally::python

@@ -1,0 +1,73 @@
+// What the native module asks of the Python half: PyTorch's objects, and source files.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+
+#include "tally/analysis/holder/finding.h"
+
+namespace tally::python {
+
+namespace nb = nanobind;
+
+// Whose code a file is. These are the values of tallygrad.sources.Owner.
+enum class Owner : std::uint8_t {
+  user,
+  library,
+  hidden,  // PyTorch's, the standard library's and our own: a store there is put down to its caller
+};
+
+class Host {
+ public:
+  // See tallygrad/pytorch.py and sources.py.
+  Host(nb::object pytorch_reader, nb::object source_files)
+      : reader(std::move(pytorch_reader)), sources(std::move(source_files)), tensor_type_(reader.attr("tensor_type")) {}
+
+  // By type, since isinstance() may run the object's own code.
+  bool is_tensor(nb::handle object) const {
+    return PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+  }
+
+  Owner owner_of_code(nb::handle code) {
+    const nb::handle file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
+    if (const auto known = owners_.find(file.ptr()); known != owners_.end()) return known->second.second;
+    const auto owner = static_cast<Owner>(nb::cast<int>(sources.attr("owner")(file)));
+    owners_[file.ptr()] = {nb::borrow(file), owner};
+    return owner;
+  }
+  bool is_users_class(nb::handle type) { return nb::cast<bool>(sources.attr("is_users_class")(type)); }
+
+  SourceLine line(const std::string& file, int number) const {
+    return {file, number, nb::cast<std::string>(sources.attr("text")(file, number))};
+  }
+
+  nb::object reader, sources;
+
+ private:
+  nb::object tensor_type_;
+  std::unordered_map<PyObject*, std::pair<nb::object, Owner>> owners_;  // by file name, which is kept alive
+};
+
+// A name need not be valid Unicode, and is printed to a terminal.
+inline std::string text_of(nb::handle string) {
+  const nb::bytes utf8 = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(string.ptr(), "utf-8", "replace"));
+  if (!utf8.is_valid()) throw nb::python_error();
+  std::string text(utf8.c_str(), utf8.size());
+  std::erase_if(text, [](unsigned char c) { return c < ' '; });
+  return text;
+}
+
+// "Linear", without its module.
+inline std::string type_name(PyTypeObject* type) {
+  const std::string name = type->tp_name;
+  return name.substr(name.rfind('.') + 1);
+}
+
+// An error of the watcher's own must not reach the script. Ctrl-C and sys.exit() are the script's.
+inline bool is_for_the_script(const nb::python_error& error) { return !error.matches(PyExc_Exception); }
+
+}  // namespace tally::python

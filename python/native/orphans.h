@@ -1,0 +1,30 @@
+// Memory that no variable of the script leads to: cycles, lost references, and what a library's globals keep.
+#pragma once
+
+#include <optional>
+
+#include "heap_walk.h"
+#include "tally/analysis/holder/diagnose.h"
+
+namespace tally::python {
+
+struct OrphanCount {
+  std::int64_t tensors = 0, objects = 0;
+};
+
+// Looks at every object that the garbage collector knows, which takes tens of milliseconds. A generator of the user's
+// that only a `for` holds becomes a root.
+OrphanCount count_orphans(Host& host, const Heap& heap, ExtraRoots& roots);
+
+struct OrphanLeak {
+  detail::Diagnosis diagnosis;
+  bool is_collectable = false;
+  bool is_users = false;  // a class or a function of the user's is part of the cycle
+};
+
+// Follows every reference in the process, which takes up to a second. A library's global that keeps tensors becomes a
+// root. `reached` are the addresses that the walk found, once it has let go of them.
+std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyObject*, VertexId>& reached,
+                                        ExtraRoots& roots);
+
+}  // namespace tally::python

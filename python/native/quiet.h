@@ -1,0 +1,34 @@
+#pragma once
+
+#include "host.h"
+
+namespace tally::python {
+
+// While the watcher runs Python code of its own, torch.compile must not compile it, the trace function must not see it,
+// and the garbage collector must not run the script's finalizers in the middle of it.
+class Quiet {
+ public:
+  explicit Quiet(bool pause_collector = true) : collector_was_on_(pause_collector && PyGC_Disable() != 0) {
+    if (depth_++ > 0 || !set_compiler.is_valid()) return;
+    compiler_ = set_compiler(nb::none());
+  }
+  ~Quiet() {
+    --depth_;
+    if (collector_was_on_) PyGC_Enable();
+    if (!compiler_.is_valid() || compiler_.is_none()) return;
+    const nb::error_scope keep_any_error;
+    Py_XDECREF(PyObject_CallOneArg(set_compiler.ptr(), compiler_.ptr()));
+  }
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+
+  static bool is_active() { return depth_ > 0; }
+  static inline nb::handle set_compiler;  // Dynamo's set_eval_frame, which returns the callback that it replaced
+
+ private:
+  static inline thread_local int depth_ = 0;
+  bool collector_was_on_;
+  nb::object compiler_;
+};
+
+}  // namespace tally::python

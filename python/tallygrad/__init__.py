@@ -1,0 +1,6 @@
+"""Tells whether a PyTorch loop leaks, who holds the memory, and on which line. See docs/pytorch.md."""
+
+from .monitor import GrowthMonitor, assert_no_growth, check_growth
+from .report import Finding, GrowthReport
+
+__all__ = ["Finding", "GrowthMonitor", "GrowthReport", "assert_no_growth", "check_growth"]

@@ -1,0 +1,69 @@
+"""Wraps the calls of PyTorch's that can mark a step. native/clock.h chooses among them."""
+
+import functools
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+class Event:
+    """As in native/clock.h."""
+
+    MODULE, BATCH, BACKWARD, MANUAL = range(1, 5)
+
+
+class Nesting(threading.local):
+    inside = False
+
+
+def is_compiling_test(torch: ModuleType) -> Callable[[], bool]:
+    """A function that Dynamo, as it compiles, takes to be true."""
+    for home in (getattr(torch, "compiler", None), torch._utils):
+        if hasattr(home, "is_compiling"):
+            return home.is_compiling  # type: ignore[union-attr, no-any-return]
+    return lambda: False
+
+
+def install(
+    torch: ModuleType, event: Callable[[int], bool], after_step: Callable[[], None], unwatched: list[str]
+) -> None:
+    """`event` and `after_step` are never compiled, and only the outermost of nested calls is an event."""
+    nesting = Nesting()
+    is_compiling = is_compiling_test(torch)
+
+    def marking(kind: int, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or nesting.inside:
+                return call(*args, **kwargs)
+            # Before a forward and after a backward, the least of a step's own memory is alive.
+            if kind != Event.BACKWARD and event(kind):
+                after_step()
+            nesting.inside = True
+            try:
+                result = call(*args, **kwargs)
+            finally:
+                nesting.inside = False
+            if kind == Event.BACKWARD and event(kind):
+                after_step()
+            return result
+
+        return wrapper
+
+    def noting(sentence: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if sentence not in unwatched:
+                unwatched.append(sentence)
+            return call(*args, **kwargs)
+
+        return wrapper
+
+    loading = torch.utils.data.dataloader
+    torch.autograd.backward = marking(Event.BACKWARD, torch.autograd.backward)
+    torch.autograd.grad = marking(Event.BACKWARD, torch.autograd.grad)
+    torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
+    loading._BaseDataLoaderIter.__next__ = marking(Event.BATCH, loading._BaseDataLoaderIter.__next__)
+    workers = loading._MultiProcessingDataLoaderIter
+    workers.__init__ = noting("the DataLoader's worker processes; to watch those, set num_workers=0", workers.__init__)

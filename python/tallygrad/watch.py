@@ -1,0 +1,162 @@
+"""`tallygrad watch`: runs a script, and says what it finds on standard error."""
+
+import functools
+import os
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from types import ModuleType
+
+from . import _native, clocks, launch
+from .monitor import Watch
+from .report import GrowthReport
+
+
+@dataclass
+class Request:
+    target: str
+    arguments: list[str]
+    is_module: bool
+    json: str | None
+    report: str | None
+    steps: int | None
+    fail_on_growth: bool
+    allowed_bytes_per_step: int
+
+
+class EnoughSteps(BaseException):
+    """Ends the script for --steps. `except Exception` does not stop it."""
+
+
+def rank_of_process() -> int | None:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
+
+
+def file_for(path: str, rank: int | None) -> str:
+    stem, extension = os.path.splitext(path)
+    return path if rank is None else f"{stem}.rank{rank}{extension}"
+
+
+class Session:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.rank = rank_of_process()
+        self.process = os.getpid()
+        self.watch: Watch | None = None
+        self.told: set[tuple[str | None, int | None, str]] = set()
+        self.next_look = 0
+        self.failure = ""
+
+    def say(self, text: str) -> None:
+        # To the descriptor, since the script may have replaced or closed sys.stderr.
+        prefix = "tallygrad: " if self.rank is None else f"tallygrad: rank {self.rank}: "
+        lines = [line for line in text.splitlines() if line]
+        os.write(2, (prefix + "\n".join(lines) + "\n").encode(errors="replace"))
+
+    def fail(self, reason: str) -> None:
+        if not self.failure:
+            self.failure = reason
+            self.say(
+                "the watcher failed, and not your script, which runs on unwatched:\n  "
+                + reason.strip().replace("\n", "\n  ")
+            )
+        if self.watch:
+            self.watch.native.close()
+
+    def start(self, torch: ModuleType) -> None:
+        try:
+            self.watch = watch = Watch(self.request.allowed_bytes_per_step, of_main=True)
+            after_step = functools.partial(_native.call_quietly, self.after_step)
+            clocks.install(torch, watch.native.event, after_step, watch.unwatched)
+            os.register_at_fork(after_in_child=watch.native.close)
+            watch.native.watch_plain_loops(self.check_failure)
+        except Exception as error:
+            self.fail(repr(error))
+
+    def check_failure(self) -> None:
+        if self.watch and self.watch.native.failure:
+            self.fail(self.watch.native.failure)
+
+    def after_step(self) -> None:
+        assert self.watch
+        native = self.watch.native
+        self.check_failure()
+        if native.has_news and native.steps >= self.next_look:
+            self.next_look = native.steps + native.steps // 16
+            try:
+                self.tell_news(self.watch.report(early=True))
+            except Exception as error:
+                self.fail(repr(error))
+        is_enough = self.request.steps is not None and native.steps >= self.request.steps
+        if is_enough and threading.current_thread() is threading.main_thread():
+            native.close()
+            raise EnoughSteps
+
+    def tell_news(self, report: GrowthReport) -> None:
+        for finding, text in zip(report.findings, report._native.finding_texts(), strict=True):
+            key = (finding.file, finding.line, "" if finding.line else finding.holder)
+            if key not in self.told:
+                self.told.add(key)
+                self.say(f"so far it {str(report).splitlines()[0]}\n{text}")
+
+    def finish(self) -> bool:
+        """Gives the verdict, and returns whether it grows."""
+        if self.watch is None:
+            self.say(
+                "nothing was judged, since "
+                + ("the watcher failed" if self.failure else "the script never imported torch")
+            )
+            empty = _native.empty_report()
+            return self.write(GrowthReport(empty, ["the whole script"], self.rank))
+        self.watch.native.close()
+        self.check_failure()
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        if dynamo and getattr(dynamo, "counters", {}).get("stats"):
+            self.watch.unwatched.append("steps and lines inside compiled regions; what those keep was watched")
+        try:
+            report = self.watch.report(rank=self.rank)
+        except Exception as error:
+            self.fail(repr(error))
+            report = GrowthReport(_native.empty_report(), ["the whole script, since the watcher failed"], self.rank)
+        self.say(str(report))
+        return self.write(report)
+
+    def write(self, report: GrowthReport) -> bool:
+        for path, contents in ((self.request.json, report.to_json), (self.request.report, report.to_html)):
+            try:
+                if path:
+                    _native.write_file(file_for(path, self.rank), contents())
+            except _native.Error as error:
+                self.say(str(error))
+        return report.grows
+
+
+def watch(request: Request) -> object:
+    """Returns what to pass to sys.exit()."""
+    session = Session(request)
+    launch.AfterImport("torch", session.start)
+    status: object = None
+    is_interrupted = False
+    try:
+        launch.run(request.target, request.arguments, request.is_module)
+    except EnoughSteps:
+        pass
+    except SystemExit as end:
+        status = end.code
+    except BaseException as error:
+        if session.watch:
+            session.watch.native.close()
+        sys.excepthook(type(error), launch.without_our_frames(error), error.__traceback__)
+        status, is_interrupted = 1, isinstance(error, KeyboardInterrupt)
+    if os.getpid() != session.process:  # a child that the script forked
+        return status
+
+    grows = session.finish()
+    if is_interrupted:
+        # Python ends by the signal only if the exception reaches it. The traceback has been printed already.
+        sys.excepthook = lambda *_: None
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        raise KeyboardInterrupt
+    return 1 if grows and request.fail_on_growth and not status else status
