@@ -33,7 +33,7 @@ make_environment() {
     "python$version-venv|an environment to build in|has_venv"
   if ! "$folder/env/bin/python" -c 'import nanobind, scikit_build_core' 2>/dev/null; then
     "$python" -m venv --clear "$folder/env"
-    environment_pip install 'scikit-build-core>=0.10' 'nanobind>=2.5'
+    environment_pip install 'scikit-build-core>=0.10' 'nanobind>=3.1'
   fi
 }
 
