@@ -173,3 +173,29 @@ def test_a_dropped_monitor_leaves_no_hook():
     del monitor
     gc.collect()
     assert hooks() == before
+
+
+def test_a_monitor_can_die_with_the_frame_that_it_traces(fresh_project):
+    fresh_project.write("""\
+import torch, tallygrad
+model = torch.nn.Linear(8, 8)
+def main(steps):
+    kept, monitor = [], tallygrad.GrowthMonitor()
+    for _ in range(steps):
+        kept.append(model(torch.ones(8)))
+        monitor.step()
+for steps in range(1, 33):
+    main(steps)
+""")
+    assert fresh_project.run("-X", "dev", "train.py").status == 0  # which overwrites freed objects
+
+
+def test_earlier_cycles_are_not_blamed_on_a_later_step():
+    def cycle():
+        hidden = loop.model(torch.randn(8, 16))
+        out = hidden.tanh()
+        hidden.register_hook(lambda grad: grad * out)
+
+    loop = Loop()
+    assert [finding.cause for finding in tallygrad.check_growth(cycle).findings] == ["cycle"]
+    assert [finding.cause for finding in tallygrad.check_growth(loop.collecting).findings] == ["kept-tensors"]
