@@ -16,7 +16,7 @@ void StoreTable::set(const Event& event) {
   if (record.local) return;
   // These read the source's fields, so they come first.
   record.carried = carried_by(record);
-  record.earlier = site_of(record);
+  if (record.stack != event.stack) record.earlier = site_of(record);  // a vector moves it each time that it doubles
   record.moved_from = !record.contained || !moved ? 0 : record.moved_from ? record.moved_from : record.stack;
   if (!moved || !record.contained) record.newest = Registry::last_serial();
   if (!moved) record.made_at = event.stack;

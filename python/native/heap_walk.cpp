@@ -81,6 +81,7 @@ class Walk {
 
 // Modules and code are not followed, since they lead to every library. The script's own modules are roots.
 bool Walk::is_followed(PyObject* object) const {
+  if (PyFloat_Check(object) || PyLong_Check(object) || PyUnicode_Check(object) || object == Py_None) return false;
   if (PyDict_CheckExact(object) && std::ranges::count(globals, object) > 0) return false;
   if (PyObject_IS_GC(object)) return !PyModule_Check(object) && !PyCode_Check(object) && !PyCFunction_Check(object);
   return is_a(object, "numpy.ndarray") || PyByteArray_Check(object);

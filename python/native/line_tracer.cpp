@@ -32,9 +32,12 @@ LineTracer::~LineTracer() { stop(); }
 
 bool LineTracer::is_available() const { return !is_traced_by_another(trace); }
 
+// Letting go of a probe may run any of the script's code, so tracing ends first.
 void LineTracer::stop() {
   on_loop = nullptr;
-  probes_.clear();
+  is_stopping_ = is_busy_;
+  if (is_busy_) return;
+  const std::vector<Probe> dropped = std::exchange(probes_, {});
   update_tracing();
 }
 
@@ -55,9 +58,12 @@ void LineTracer::update_tracing() {
 }
 
 void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<Request>& requests) {
+  const auto was_probed = [&](nb::handle object) {
+    return std::ranges::count_if(probes_, [&](const Probe& old) { return old.object.is(object); });
+  };
   constexpr int most_of_a_sort = 32;  // probes for one slot, since each is read at every line
   for (const Probe& probe : probes_) sightings[probe.slot].kept_an_item_in += probe.is_item && probe.object.is_valid();
-  probes_.clear();
+  std::vector<Probe> probes;  // another thread may be traced until they are ready
   for (const auto [slot, is_history] : requests) {
     const Slot::Counts &now = slots[slot].now, &before = slots[slot].before;
     int places = 0, objects = 0;
@@ -65,30 +71,32 @@ void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<R
     for (const Heap::Reference& named : heap.named) {
       if (heap.links[named.link].holder != slot || named.place.kind == Place::Kind::none || ++places > most_of_a_sort)
         continue;
-      probes_.push_back({.slot = slot, .is_history = is_history, .place = named.place, .is_bulk = now.places == 1});
+      probes.push_back({.slot = slot, .is_history = is_history, .place = named.place, .is_bulk = now.places == 1});
     }
     for (const detail::Link& link : heap.links) {
       const nb::object& object = heap.found[link.to].object;
       if (link.holder != slot || objects >= most_of_a_sort) continue;
       const Py_ssize_t size = container_size(object.ptr());
       // Only its container and the heap refer to it.
-      if (!is_history && link.from != nobody && heap.found[link.from].slot == slot && Py_REFCNT(object.ptr()) == 2 &&
-          size < 0 && !std::exchange(has_item, true))
-        probes_.push_back({.slot = slot, .is_history = false, .object = object, .is_item = true});
+      if (!is_history && !has_item && link.from != nobody && heap.found[link.from].slot == slot &&
+          Py_REFCNT(object.ptr()) <= 2 + was_probed(object) && size < 0 && !std::exchange(has_item, true))
+        probes.push_back({.slot = slot, .is_history = false, .object = object, .is_item = true});
       if (size < 0 && !(is_history && heap.found[link.to].is_torch)) continue;
       ++objects;
-      probes_.push_back({.slot = slot,
-                         .is_history = is_history,
-                         .object = object,
-                         .is_bulk = 2 * size > now.items,
-                         .by_content = is_history || (now.items == before.items && now.tensors != before.tensors)});
+      probes.push_back({.slot = slot,
+                        .is_history = is_history,
+                        .object = object,
+                        .is_bulk = 2 * size > now.items,
+                        .by_content = is_history || (now.items == before.items && now.tensors != before.tensors)});
     }
   }
-  for (Probe& probe : probes_) {
+  for (Probe& probe : probes) {
     const nb::object value = value_of(probe);
     probe.identity = reinterpret_cast<std::uintptr_t>(value.ptr());
     probe.state = state_of(probe, value);
   }
+  if (is_busy_ && !on_loop) return;  // in the middle of another thread's line, so the old ones serve until next time
+  probes_.swap(probes);
   update_tracing();
 }
 
@@ -97,6 +105,7 @@ int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyOb
   for (std::size_t i = 0; i < tracers().size(); ++i) {
     LineTracer& tracer = *tracers()[i];
     if (tracer.is_busy_ || Quiet::is_active()) continue;
+    const nb::object keep_alive = nb::borrow(tracer.owner);
     tracer.is_busy_ = true;
     try {
       tracer.event(reinterpret_cast<PyObject*>(frame), what);
@@ -108,6 +117,7 @@ int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyOb
       tracer.on_failure_(error);
     }
     tracer.is_busy_ = false;
+    if (tracer.is_stopping_) tracer.stop();
   }
   return 0;
 }

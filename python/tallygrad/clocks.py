@@ -1,6 +1,7 @@
 """Wraps the calls of PyTorch's that can mark a step. native/clock.h chooses among them."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
@@ -61,8 +62,14 @@ def install(
         return wrapper
 
     loading = torch.utils.data.dataloader
-    torch.autograd.backward = marking(Event.BACKWARD, torch.autograd.backward)
-    torch.autograd.grad = marking(Event.BACKWARD, torch.autograd.grad)
+    builtins = sys.modules.get("torch.jit._builtins")
+    for name in ("backward", "grad"):
+        setattr(torch.autograd, name, marking(Event.BACKWARD, getattr(torch.autograd, name)))
+        if hasattr(builtins, "_register_builtin"):  # TorchScript knows these by their identity
+            builtins._register_builtin(getattr(torch.autograd, name), f"aten::{name}")  # type: ignore[union-attr]
+    # Dynamo may inline a wrapper, but must not compile one as a frame of its own.
+    if skip := getattr(torch._C._dynamo.eval_frame, "skip_code", None):
+        skip(torch.autograd.grad.__code__)
     torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
     loading._BaseDataLoaderIter.__next__ = marking(Event.BATCH, loading._BaseDataLoaderIter.__next__)
     workers = loading._MultiProcessingDataLoaderIter

@@ -44,7 +44,8 @@ class GrowthReport:
 
     def _repr_html_(self) -> str:
         # The text shows even where a notebook that is not trusted runs no scripts.
-        page = f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(self.to_html())}" width="100%" height="700"></iframe>'
+        source = html.escape(self.to_html())
+        page = f'<iframe sandbox="allow-scripts" srcdoc="{source}" width="100%" height="700"></iframe>'
         return f"<pre>{html.escape(str(self))}</pre><details><summary>Charts</summary>{page}</details>"
 
     def __str__(self) -> str:

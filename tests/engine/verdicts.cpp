@@ -206,3 +206,29 @@ TEST_CASE("a leak under a recursion of any shape is one leak") {
   };
   CHECK(contains(only_line(check_growth([&] { descend(8); })), "kept.push_back"));
 }
+
+TEST_CASE("a ring is not blamed for what is copied out of it now and then") {
+  std::deque<Tensor> ring;
+  Tensors kept;
+  int step = 0;
+  const GrowthReport report = check_growth([&] {
+    ring.push_back(randn(8));
+    if (ring.size() > 3) ring.pop_front();
+    if (++step % 7 == 0) kept.push_back(ring.back());
+  });
+  CHECK(contains(only_line(report), "kept.push_back"));
+}
+
+TEST_CASE("what cannot be called a leak yet gets a note") {
+  Tensor mask;
+  Tensors list;
+  int step = 0;
+  const GrowthReport report = check_growth([&] {
+    mask = ones({++step, 10});
+    list.push_back(zeros(1));
+    if (step == 12) list.clear();
+  });
+  CHECK(report.verdict() == GrowthVerdict::flat);
+  CHECK(contains(to_string(report), "or a tensor that is rebuilt larger each time"));
+  CHECK(contains(to_string(report), "a pile is now higher than any that was let go"));
+}
