@@ -15,7 +15,10 @@ std::string advice_for(Fix fix, Cause cause) {
       "steps first.";
   switch (fix) {
     case Fix::detach_total: return "store or add its .item() or .detach() there." + same_gradients;
-    case Fix::detach_state: return "store its .detach() there, or update it under torch.no_grad()." + same_gradients;
+    case Fix::detach_state:
+      return "store its .detach() there, or update it under torch.no_grad(). "
+             "For a weight that you train by hand, store .detach().requires_grad_()." +
+             same_gradients;
     case Fix::truncate_history:
       return "once the backward has run, reset what is stored there, or replace it by its .detach(). "
              "That changes the gradients, which then stop at the step.";
@@ -24,7 +27,7 @@ std::string advice_for(Fix fix, Cause cause) {
              "That changes the gradients, which then no longer add up over the steps.";
     case Fix::store_number:
     case Fix::clear_after_backward:
-      return "if it is only a log, store its .item() there. "
+      return "if it is only a log, store its .item() or .tolist() there. "
              "If a backward uses what is stored, keep it as it is, and clear the container after each backward.";
     case Fix::record_no_graph:
       return "compute it under torch.no_grad(), and store its .item() or clear that container. "

@@ -10,6 +10,15 @@ namespace {
 
 PyFrameObject* as_frame(nb::handle frame) { return reinterpret_cast<PyFrameObject*>(frame.ptr()); }
 
+template <class Test>
+bool any_thread(const Test& test) {
+  for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+       thread = PyThreadState_Next(thread)) {
+    if (test(thread->c_tracefunc)) return true;
+  }
+  return false;
+}
+
 int instruction_of(nb::handle frame) {
 #if PY_MINOR_VERSION == 10
   return as_frame(frame)->f_lasti;
@@ -80,9 +89,14 @@ void trace_all_threads(Py_tracefunc function) {
 #endif
 }
 
+bool trace_new_threads(Py_tracefunc function) {
+  if (!any_thread([](Py_tracefunc current) { return !current; })) return false;
+  trace_all_threads(function);
+  return true;
+}
+
 bool is_traced_by_another(Py_tracefunc ours) {
-  const Py_tracefunc current = PyThreadState_Get()->c_tracefunc;
-  return current && current != ours;
+  return any_thread([&](Py_tracefunc current) { return current && current != ours; });
 }
 
 }  // namespace tally::python

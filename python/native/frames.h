@@ -23,6 +23,8 @@ std::uint64_t stack_key();
 
 // Sets or clears a trace function in every thread.
 void trace_all_threads(Py_tracefunc function);
+// Sets it in threads that have begun since, and returns whether there were any.
+bool trace_new_threads(Py_tracefunc function);
 // Whether a debugger or a coverage tool is tracing, which ours must not replace.
 bool is_traced_by_another(Py_tracefunc ours);
 

@@ -9,7 +9,6 @@ namespace {
 // PyTorch frees a chain of nodes that Python has touched by recursion, and 50,000 of them overflow the stack. So no
 // walk goes deeper than this, and only so many walks may get that far.
 constexpr std::int64_t deepest = 8000;
-constexpr int most_past_the_cap = 3;
 
 class GraphWalk {
  public:
@@ -118,7 +117,7 @@ void walk_graphs(Host& host, Slots& slots, Heap& heap, std::int64_t step, bool t
   for (const VertexId tensor : heap.histories) {
     const std::vector<SlotId>& own = holders.at(tensor);
     const bool is_capped = std::ranges::any_of(own, [&](SlotId slot) { return slots[slot].is_past_the_cap; });
-    if (is_capped || slots.graphs_past_the_cap >= most_past_the_cap) continue;
+    if (is_capped || slots.graphs_past_the_cap >= Slots::most_past_the_cap) continue;
     const nb::object node = host.reader.attr("node_of")(heap.found[tensor].object);
     if (node.is_none()) continue;
     const std::int64_t known = heap.nodes;

@@ -290,8 +290,10 @@ void Walk::expand_items(VertexId id) {
   }
   const Py_ssize_t size = PyTuple_Check(object) ? PyTuple_GET_SIZE(object) : container_size(object);
   slots_[slot].now.items += std::max<Py_ssize_t>(size, 0);
-  if (size > 0 && std::strcmp(type->tp_name, "collections.deque") == 0)
-    slots_[slot].now.is_bounded |= !nb::handle(object).attr("maxlen").is_none();
+  if (size <= slots_[slot].now.largest) return;
+  slots_[slot].now.largest = size;
+  slots_[slot].now.is_bounded =
+      std::strcmp(type->tp_name, "collections.deque") == 0 && !nb::handle(object).attr("maxlen").is_none();
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 // One walk over what the script's variables reach, through Python's objects and PyTorch's graphs.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "host.h"
@@ -51,8 +53,9 @@ struct Heap {
 
 // Holders that no variable of the script leads to.
 struct ExtraRoots {
-  std::vector<nb::object> generators;                      // weak references
-  std::vector<std::pair<nb::object, nb::object>> globals;  // a library's module, and a name in it
+  std::optional<std::unordered_set<PyObject*>> old_orphans;  // the addresses of tensors that had none at the start
+  std::vector<nb::object> generators;                        // weak references
+  std::vector<std::pair<nb::object, nb::object>> globals;    // a library's module, and a name in it
 };
 
 // Counts what each slot holds, too. If `thorough`, it also reads saved tensors, and every tensor of a long list.

@@ -67,7 +67,12 @@ inline std::string type_name(PyTypeObject* type) {
   return name.substr(name.rfind('.') + 1);
 }
 
-// An error of the watcher's own must not reach the script. Ctrl-C and sys.exit() are the script's.
-inline bool is_for_the_script(const nb::python_error& error) { return !error.matches(PyExc_Exception); }
+// An error of the watcher's own must not reach the script. Ctrl-C and what its signal handlers raise are
+// the script's.
+inline bool is_for_the_script(const nb::python_error& error) {
+  return nb::module_::import_("tallygrad.sources")
+      .attr("is_for_the_script")(error.value(), error.traceback())
+      .is(Py_True);
+}
 
 }  // namespace tally::python

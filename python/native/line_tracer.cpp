@@ -95,7 +95,9 @@ void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<R
     probe.identity = reinterpret_cast<std::uintptr_t>(value.ptr());
     probe.state = state_of(probe, value);
   }
-  if (is_busy_ && !on_loop) return;  // in the middle of another thread's line, so the old ones serve until next time
+  if (is_busy_ && busy_thread_ != PyThreadState_Get())
+    return;                             // in the middle of another thread's line, so the old ones serve until next time
+  if (!is_available()) probes.clear();  // nothing would let go of them
   probes_.swap(probes);
   update_tracing();
 }
@@ -107,6 +109,7 @@ int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyOb
     if (tracer.is_busy_ || Quiet::is_active()) continue;
     const nb::object keep_alive = nb::borrow(tracer.owner);
     tracer.is_busy_ = true;
+    tracer.busy_thread_ = PyThreadState_Get();
     try {
       tracer.event(reinterpret_cast<PyObject*>(frame), what);
     } catch (nb::python_error& error) {
@@ -211,7 +214,7 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
 void LineTracer::blame(const Probe& probe, nb::handle frame, int line, int rank) {
   constexpr std::size_t most_lines = 3;
   std::optional<Store>& best = sightings[probe.slot].store;
-  if (best && best->rank > rank) return;
+  if ((best && best->rank > rank) || trace_new_threads(trace)) return;  // a thread that was not traced may have done it
   Store store = {.rank = rank, .order = ++changes_};
   for (nb::object each = nb::borrow(frame); each.is_valid() && store.lines.size() < most_lines;
        each = visible_frame(caller_of(each))) {

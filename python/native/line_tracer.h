@@ -41,8 +41,6 @@ class LineTracer {
   void stop();
   bool is_available() const;
 
-  bool is_busy() const { return is_busy_; }
-
   nb::handle owner;  // the Python object that this is part of, which may die of what a probe lets go
   std::int64_t step = 0;
   std::map<SlotId, Sightings> sightings;
@@ -81,6 +79,7 @@ class LineTracer {
   std::vector<Probe> probes_;
   std::unordered_map<PyThreadState*, Position> positions_;
   PyThreadState* last_thread_ = nullptr;
+  PyThreadState* busy_thread_ = nullptr;
   std::int64_t changes_ = 0, loop_events_ = 0;
   bool is_on_ = false, is_busy_ = false, is_stopping_ = false;
 };

@@ -180,12 +180,15 @@ VertexIds parents_in(const Process& process) {
 
 OrphanCount count_orphans(Host& host, const Heap& heap, ExtraRoots& roots) {
   std::erase_if(roots.generators, [](const nb::object& generator) { return generator().is_none(); });
+  const bool is_first = !roots.old_orphans;
+  if (is_first) roots.old_orphans.emplace();
   const nb::list objects = all_objects();
   OrphanCount count = {.objects = static_cast<std::int64_t>(objects.size()) - std::ssize(heap.ids)};
   for (const nb::handle object : objects) {
     const bool is_tensor = PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE) && host.is_tensor(object);
     if ((!is_tensor && !PyGen_Check(object.ptr())) || heap.ids.contains(object.ptr())) continue;
     count.tensors += is_tensor;
+    if (is_tensor && is_first) roots.old_orphans->insert(object.ptr());
     if (!is_tensor && !object.attr("gi_frame").is_none() && host.owner_of_code(object.attr("gi_code")) == Owner::user)
       roots.generators.push_back(nb::weakref(object));
   }
@@ -205,6 +208,7 @@ std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyO
   std::map<const void*, std::vector<VertexIds>> ways;
   for (VertexId id = 0; id < process.graph.size(); ++id) {
     if (parents[id] == nobody || !host.is_tensor(process.at(id)) || reached.contains(process.at(id).ptr())) continue;
+    if (roots.old_orphans->contains(process.at(id).ptr())) continue;
     VertexIds way = {id};
     while (parents[way.back()] != way.back() && way.size() < longest_way) way.push_back(parents[way.back()]);
     std::ranges::reverse(way);
@@ -215,7 +219,7 @@ std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyO
 
   for (const auto& [key, alike] : ways) {
     const VertexIds& way = alike.back();
-    if (alike.size() < fewest_alike) continue;
+    if (alike.size() < fewest_alike || PyIter_Check(process.at(way[0]).ptr())) continue;  // a running `for` holds that
     if (PyModule_Check(process.at(way[0]).ptr())) {
       const nb::object name = way.size() > 2 ? name_in(process.at(way[1]), process.at(way[2])) : nb::object();
       if (name.is_valid()) roots.globals.emplace_back(nb::borrow(process.at(way[0])), name);
@@ -237,6 +241,9 @@ std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyO
     process.add_sizes(held, finding);
     leaks.push_back(std::move(leak));
   }
+  // What a cycle's graph has saved is held by C++ too.
+  if (std::ranges::any_of(leaks, &OrphanLeak::is_users))
+    std::erase_if(leaks, [](const OrphanLeak& leak) { return leak.diagnosis.finding.cause == Cause::lost_reference; });
   return leaks;
 }
 

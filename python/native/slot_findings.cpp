@@ -151,7 +151,10 @@ std::vector<Examined> examine(Host& host, const Heap& heap, const Slots& slots,
       leak.cause = Cause::kept_objects;
       leak.fix = Fix::bound_container;
     }
-    if (slots[suspect.slot].name.ends_with("_hooks")) leak.fix = Fix::remove_hook;
+    if (slots[suspect.slot].name.ends_with("_hooks")) {
+      leak.fix = Fix::remove_hook;
+      finding.has_callables = true;  // even the same one again and again
+    }
   }
 
   // A name that only reaches another's history, as `loss` does, has no fix of its own to share memory with.

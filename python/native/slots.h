@@ -29,13 +29,15 @@ struct Slot {
     std::int64_t bytes = 0;      // of those
     std::int64_t old_nodes = 0;  // behind its tensors, that an earlier sample saw too
     std::int64_t links = 0;      // from one of its objects to the next, as in a linked list
-    bool is_bounded = false;     // by a deque's maxlen
+    std::int64_t largest = 0;    // of its containers
+    bool is_bounded = false;     // that one is a deque with a maxlen
     bool operator==(const Counts&) const = default;
   };
   Counts now = {}, before = {};
 
   detail::Floor places = {}, contents = {}, bytes = {}, nodes = {};
-  bool is_past_the_cap = false;  // its graph is too deep to touch again
+  std::int64_t last_new_tensor = 0;  // the step
+  bool is_past_the_cap = false;      // its graph is too deep to touch again
 };
 
 class Slots {
@@ -54,6 +56,7 @@ class Slots {
   const Slot& operator[](SlotId id) const { return all_[id]; }
   SlotId size() const { return static_cast<SlotId>(all_.size()); }
 
+  static constexpr int most_past_the_cap = 3;  // then no graph is walked again
   int graphs_past_the_cap = 0;
 
  private:

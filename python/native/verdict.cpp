@@ -96,7 +96,7 @@ void Verdict::charge(SlotId id, const Case& known) {
   if (known.is_trifle) {
     notes_.push_back(text("{} gains about {} a step, with no graph: a log, most likely", holder,
                           format_bytes(charge.bytes_a_step())));
-  } else if (seen_.slots[id].now.is_bounded && symptom == Symptom::container) {
+  } else if (seen_.slots[id].now.is_bounded && symptom == Symptom::container && !has_graphs) {
     notes_.push_back(text("{} is still filling, by {} a step, but is a deque with a maxlen", holder,
                           format_bytes(charge.bytes_a_step())));
   } else if (add_lines(id, charge)) {

@@ -40,10 +40,10 @@ Watcher::Watcher(nb::object reader, nb::object sources, double allowed_bytes)
   seen_.timeline.add({});
 }
 
-void Watcher::watch_plain_loops(nb::object after_step) {
+void Watcher::watch_plain_loops(nb::object after_round) {
   const Quiet quiet;
-  tracer_.on_loop = [this, after_step = std::move(after_step)](std::uint64_t key) {
-    if (tick(Event::loop, key)) after_step();
+  tracer_.on_loop = [this, after_round = std::move(after_round)](std::uint64_t key) {
+    if (tick(Event::loop, key)) after_round();
   };
   tracer_.update_tracing();
 }
@@ -166,6 +166,7 @@ void Watcher::record(SlotId id) {
   const bool is_new = slot.places.is_empty();
   if (slot.now == slot.before && !is_new) return;
   const std::int64_t step = seen_.steps;
+  if (slot.now.tensors > slot.before.tensors) slot.last_new_tensor = step;
   slot.places.add(step, slot.now.places);
   const std::array releases = {
       slot.contents.add(step, contents_of(slot.now)), slot.bytes.add(step, slot.now.bytes),
@@ -188,12 +189,10 @@ std::optional<Symptom> Watcher::symptom_of(SlotId id, std::int64_t previous_samp
   if (slot.now == slot.before) return std::nullopt;
   if (rises(slot.places)) return slot.now.links > slot.before.links ? std::optional(Symptom::chain) : std::nullopt;
   if (slot.now.places > slot.before.places) return std::nullopt;
+  // The nodes of a new tensor are old one sample later. A log of numbers may well share a dictionary with a total.
+  if (rises(slot.nodes) && slot.last_new_tensor < previous_sample) return Symptom::history;
   if (rises(slot.contents)) return Symptom::container;
   if (contents_of(slot.now) != contents_of(slot.before)) return std::nullopt;
-  // The nodes of a new item are old one sample later.
-  const bool had_a_new_item =
-      slot.contents.last_rise() == previous_sample || slot.places.last_rise() == previous_sample;
-  if (rises(slot.nodes)) return had_a_new_item ? std::nullopt : std::optional(Symptom::history);
   return rises(slot.bytes) ? std::optional(Symptom::swelling) : std::nullopt;
 }
 
@@ -215,6 +214,9 @@ void Watcher::investigate(const Heap& heap, const std::vector<SuspectSlot>& all)
   for (std::size_t i = 0; i < suspects.size(); ++i) {
     const SlotId id = suspects[i].slot;
     Case& known = seen_.cases[id];
+    // How many of a full ring's nodes are old depends on when it is sampled.
+    const bool was_a_container = known.latest && known.latest->symptom == Symptom::container && known.latest->nodes > 0;
+    if (was_a_container && suspects[i].symptom == Symptom::history && !results[i].finding.is_carrier) continue;
     known.latest = results[i].finding;
     known.examined = seen_.slots[id].now;
     if (!known.highest || known.latest->nodes >= known.highest->nodes) known.highest = known.latest;
@@ -285,6 +287,7 @@ bool Watcher::count_orphans_if_due(const Heap& heap) {
 
 std::vector<std::string> Watcher::slots_past_the_cap() const {
   std::vector<std::string> names;
+  if (seen_.slots.graphs_past_the_cap >= Slots::most_past_the_cap) return {"every name"};
   for (SlotId id = 1; id < seen_.slots.size(); ++id) {
     if (seen_.slots[id].is_past_the_cap) names.push_back(seen_.slots[id].name);
   }

@@ -65,8 +65,8 @@ class Watcher {
 
   // Returns whether the event ended a step.
   bool event(Event kind);
-  // Until the first event, each loop of the user's counts as one, and `after_step` is called for its steps.
-  void watch_plain_loops(nb::object after_step);
+  // Until the first event, each loop of the user's counts as one, and `after_round` is called for its steps.
+  void watch_plain_loops(nb::object after_round);
   void close();
 
   std::int64_t steps() const { return seen_.steps; }

@@ -1,6 +1,7 @@
 """Wraps the calls of PyTorch's that can mark a step. native/clock.h chooses among them."""
 
 import functools
+import multiprocessing.process
 import sys
 import threading
 from collections.abc import Callable
@@ -72,5 +73,7 @@ def install(
         skip(torch.autograd.grad.__code__)
     torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
     loading._BaseDataLoaderIter.__next__ = marking(Event.BATCH, loading._BaseDataLoaderIter.__next__)
+    process = multiprocessing.process.BaseProcess
+    process.start = noting("child processes", process.start)  # type: ignore[method-assign]
     workers = loading._MultiProcessingDataLoaderIter
     workers.__init__ = noting("the DataLoader's worker processes; to watch those, set num_workers=0", workers.__init__)

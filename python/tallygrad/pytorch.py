@@ -100,7 +100,8 @@ class Reader:
             note.append(slot)
 
     def on_backward(self, node: Node, callback: Callable[[object], None]) -> None:
-        node.register_prehook(callback)
+        if node.metadata.setdefault(f"{self.key} hook", callback) is callback:
+            node.register_prehook(callback)
 
     def gradient_of(self, tensor: Tensor) -> Tensor:
         with self.unhooked():

@@ -4,12 +4,13 @@ import ast
 import enum
 import linecache
 import os
+import signal
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, TracebackType
 
 
 class Owner(enum.IntEnum):
@@ -37,6 +38,14 @@ def name_of(node: ast.AST) -> str | None:
 
 def mentions(node: ast.AST, name: str) -> bool:
     return any(name_of(each) == name for each in ast.walk(node))
+
+
+def is_for_the_script(error: BaseException, traceback: TracebackType | None) -> bool:
+    """Whether an error that came up in the watcher is Ctrl-C, or the work of one of the script's signal handlers."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    while traceback is not None and traceback.tb_frame.f_code not in handlers:
+        traceback = traceback.tb_next
+    return traceback is not None or not isinstance(error, Exception)
 
 
 class Sources:

@@ -1,5 +1,6 @@
 """`tallygrad watch`: runs a script, and says what it finds on standard error."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -11,6 +12,7 @@ from types import ModuleType
 from . import _native, clocks, launch
 from .monitor import Watch
 from .report import GrowthReport
+from .sources import is_for_the_script
 
 
 @dataclass
@@ -53,7 +55,8 @@ class Session:
         # To the descriptor, since the script may have replaced or closed sys.stderr.
         prefix = "tallygrad: " if self.rank is None else f"tallygrad: rank {self.rank}: "
         lines = [line for line in text.splitlines() if line]
-        os.write(2, (prefix + "\n".join(lines) + "\n").encode(errors="replace"))
+        with contextlib.suppress(OSError):
+            os.write(2, (prefix + "\n".join(lines) + "\n").encode(errors="replace"))
 
     def fail(self, reason: str) -> None:
         if not self.failure:
@@ -88,6 +91,8 @@ class Session:
             try:
                 self.tell_news(self.watch.report(early=True))
             except Exception as error:
+                if is_for_the_script(error, error.__traceback__):
+                    raise
                 self.fail(repr(error))
         is_enough = self.request.steps is not None and native.steps >= self.request.steps
         if is_enough and threading.current_thread() is threading.main_thread():
@@ -141,6 +146,7 @@ def watch(request: Request) -> object:
     is_interrupted = False
     try:
         launch.run(request.target, request.arguments, request.is_module)
+        threading._shutdown()  # type: ignore[attr-defined]  # as Python does: the training may be in a thread
     except EnoughSteps:
         pass
     except SystemExit as end:
@@ -159,4 +165,4 @@ def watch(request: Request) -> object:
         sys.excepthook = lambda *_: None
         signal.signal(signal.SIGINT, signal.default_int_handler)
         raise KeyboardInterrupt
-    return 1 if grows and request.fail_on_growth and not status else status
+    return 1 if (grows or session.failure) and request.fail_on_growth and not status else status

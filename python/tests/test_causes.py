@@ -456,16 +456,54 @@ def test_a_bounded_holder_of_the_same_tensors_is_not_blamed(project):
     assert_found(project.watch(source), source, "kept-graphs", "every")
 
 
-def test_a_store_in_a_library_gives_both_lines(project):
+def test_a_store_inside_pytorch_is_put_down_to_its_caller(project):
     source = script("""
         for x, y in batches:
             model[0].weight.register_hook(lambda grad, copy=x.clone(): None)  # stored
             train(x, y)
     """)
     run = project.watch(source)
-    inner = assert_found(run, source, "kept-tensors", "weight")["library_line"]
-    assert inner["file"].endswith("torch/_tensor.py") and inner["line"] > 0
-    assert f"_tensor.py:{inner['line']}" in run.said
+    assert assert_found(run, source, "kept-tensors", "weight")["library_line"] is None
+
+
+def test_a_bounded_deque_excuses_neither_graphs_nor_its_neighbour(project):
+    source = script("""
+        import collections
+        stats = {"recent": collections.deque(maxlen=10**6)}
+        for x, y in batches:
+            stats["recent"].append(train(x, y))  # stored
+    """)
+    assert_found(project.watch(source), source, "kept-graphs", "stats")
+    source = script("""
+        import collections
+        stats = {"recent": collections.deque([1], maxlen=5), "all": []}
+        for x, y in batches:
+            stats["all"].append(x.clone())  # stored
+            train(x, y)
+    """)
+    assert_found(project.watch(source), source, "kept-tensors", "stats")
+
+
+def test_a_total_beside_a_log_of_numbers(project):
+    source = script("""
+        stats = {"total": 0, "log": []}
+        for x, y in batches:
+            loss = train(x, y)
+            stats["total"] += loss  # stored
+            stats["log"].append(loss.item())
+    """)
+    assert_found(project.watch(source), source, "history", "stats")
+
+
+def test_the_same_hook_again_and_again(project):
+    source = script("""
+        def hook(module, inputs, output):
+            pass
+        for x, y in batches:
+            model[0].register_forward_hook(hook)  # stored
+            train(x, y)
+    """)
+    assert_found(project.watch(source), source, "kept-objects", "_forward_hooks")
 
 
 def test_a_store_in_another_of_the_users_files_is_named_there(project):
