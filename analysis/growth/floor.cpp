@@ -116,7 +116,7 @@ Trend Floor::trend(std::int64_t now, std::int64_t warmup, double least, bool sta
   if (static_cast<double>(sum_without_largest(rises)) <= ordinary) return result;
   // Any noise has a floor that rises toward its end. Under a list that is cleared in cycles, each trough is as high as
   // the last, and a small leak shows. Under noise it must first rise above the noise.
-  if (relapses_ > 1 && sum_of(rises) <= deepest_fall_) return result;
+  if (relapses_ > 1 && sum_without_largest(rises) <= deepest_fall_) return result;
   const double rate = rate_of(from_onset(rises, next));
   if (rate <= least) return result;
 

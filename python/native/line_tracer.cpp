@@ -26,6 +26,12 @@ std::int64_t digest_of(PyObject* container) {
   return static_cast<std::int64_t>(sum);
 }
 
+bool starts_a_thread(nb::handle code) {
+  const auto* raw = reinterpret_cast<PyCodeObject*>(code.ptr());
+  return PyUnicode_CompareWithASCIIString(raw->co_name, "start") == 0 &&
+         text_of(raw->co_filename).ends_with("/threading.py");
+}
+
 }  // namespace
 
 LineTracer::~LineTracer() { stop(); }
@@ -139,6 +145,8 @@ void LineTracer::event(nb::handle frame, int what) {
   }
   const nb::object code = code_of(frame);
   const Owner owner = host_.owner_of_code(code);
+  // A thread that begins and ends within one line is never traced, and its store would be put down to that line.
+  if (what == PyTrace_CALL && owner == Owner::hidden && starts_a_thread(code)) thread_started_in_ = step;
   if (owner == Owner::hidden || (owner == Owner::library && probes_.empty())) return;
 
   PyThreadState* thread = PyThreadState_Get();
@@ -214,7 +222,8 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
 void LineTracer::blame(const Probe& probe, nb::handle frame, int line, int rank) {
   constexpr std::size_t most_lines = 3;
   std::optional<Store>& best = sightings[probe.slot].store;
-  if ((best && best->rank > rank) || trace_new_threads(trace)) return;  // a thread that was not traced may have done it
+  if ((best && best->rank > rank) || thread_started_in_ == step || trace_new_threads(trace))
+    return;  // a thread that was not traced may have done it
   Store store = {.rank = rank, .order = ++changes_};
   for (nb::object each = nb::borrow(frame); each.is_valid() && store.lines.size() < most_lines;
        each = visible_frame(caller_of(each))) {

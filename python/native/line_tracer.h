@@ -80,7 +80,7 @@ class LineTracer {
   std::unordered_map<PyThreadState*, Position> positions_;
   PyThreadState* last_thread_ = nullptr;
   PyThreadState* busy_thread_ = nullptr;
-  std::int64_t changes_ = 0, loop_events_ = 0;
+  std::int64_t changes_ = 0, loop_events_ = 0, thread_started_in_ = -1;
   bool is_on_ = false, is_busy_ = false, is_stopping_ = false;
 };
 

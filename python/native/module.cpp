@@ -14,7 +14,7 @@ using namespace tally::python;
 
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // the hooks that hold a watcher stay until the process ends
-  nb::exception<Error>(module, "Error", PyExc_ValueError);
+  const nb::exception<Error> error(module, "Error", PyExc_ValueError);
 
   nb::class_<GrowthReport>(module, "Report")
       .def("to_json", &GrowthReport::to_json)

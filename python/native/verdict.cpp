@@ -135,6 +135,11 @@ bool Verdict::add_lines(SlotId id, Charge& charge) {
 // names for that, the last that is stored.
 void Verdict::drop_other_names_of_histories() {
   const std::vector<Charge> all = charges_;
+  const auto rank_of = [](const Charge& one, const Charge& other) {
+    const bool carries_more =
+        one.source->carried.size() > other.source->carried.size() * 3 / 2;  // a list, and one item of it
+    return std::tuple(carries_more, one.store_order, one.source);
+  };
   const bool has_a_holder = std::ranges::any_of(
       all, [](const Charge& each) { return each.is_history() ? each.source->is_carrier : !each.is_plain(); });
   std::erase_if(charges_, [&](const Charge& charge) {
@@ -143,7 +148,7 @@ void Verdict::drop_other_names_of_histories() {
     return std::ranges::any_of(all, [&](const Charge& other) {
       const auto is_shared = [&](std::uintptr_t node) { return other.source->carried.contains(node); };
       return other.is_history() && std::ranges::any_of(charge.source->carried, is_shared) &&
-             std::pair(other.store_order, other.source) > std::pair(charge.store_order, charge.source);
+             rank_of(other, charge) > rank_of(charge, other);
     });
   });
 }
@@ -175,7 +180,8 @@ void Verdict::charge_witness(const Witness& witness, const char* what, const cha
            known.latest->diagnosis.finding.step == seen_.sampled_at;
   });
   if (!reading.trend.grows || is_explained) return;
-  if (!reading.is_leak) {
+  // Longer batches take more workspace too.
+  if (!reading.is_leak || seen_.live.count_trend(seen_.sampled_at, seen_.warmup()).grows) {
     notes_.push_back(text("{} drifts up by {} a step, which no Python object explains. Caches do that for a while",
                           what, format_bytes(reading.trend.rate)));
     return;

@@ -136,6 +136,7 @@ void Watcher::sample() {
     orphans_grow = count_orphans_if_due(heap);
 
     seen_.parts = heap.parts;
+    seen_.live.add(step, heap.parts.live());
     seen_.bytes_by_device = heap.bytes_by_device;
     seen_.peak_bytes = std::max(seen_.peak_bytes, heap.parts.live());
     seen_.timeline.note_peak(heap.parts.live());

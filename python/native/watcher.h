@@ -35,7 +35,7 @@ struct Observations {
   Slots slots;
   std::map<SlotId, Case> cases;
   std::vector<OrphanLeak> orphan_leaks;
-  detail::Floor orphans;
+  detail::Floor orphans, live;
   bool collector_is_on = true;
   Witness heap, cuda;
   bool heap_is_readable = false;
