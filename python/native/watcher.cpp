@@ -30,6 +30,11 @@ detail::Trend Observations::trend_of(SlotId slot, Symptom symptom) const {
   if (known != cases.end() && known->second.last_rise_in_training == trained_at && trained_at > 0)
     now = std::max(trained_at, floor_of(slot, symptom).last_rise());
   if (known != cases.end() && known->second.capped_at > 0 && symptom == Symptom::history) now = known->second.capped_at;
+  // The gaps between its rises were only those between samples, so one such gap without a rise means that it is full.
+  constexpr std::int64_t least_rest = 3;
+  if (known != cases.end() && symptom == Symptom::container && known->second.rose_at_every_sample &&
+      now - known->second.rose_at > std::max(least_rest, known->second.last_gap))
+    return {};
   return floor_of(slot, symptom).count_trend(now, std::min(warmup(), (now + 5) / 6));
 }
 
@@ -129,8 +134,13 @@ void Watcher::sample() {
       if (seen_.slots[id].is_past_the_cap && seen_.cases[id].capped_at == 0)
         seen_.cases[id].capped_at = std::max<std::int64_t>(previous, 1);
       record(id);
-      if (const std::optional<Symptom> symptom = symptom_of(id, previous))
-        suspects.push_back({id, *symptom, *seen_.cases[id].was_used});
+      if (const std::optional<Symptom> symptom = symptom_of(id, previous)) {
+        Case& known = seen_.cases[id];
+        known.rose_at_every_sample &= known.rose_at == 0 || known.rose_at == previous;
+        known.rose_at = step;
+        known.last_gap = step - previous;
+        suspects.push_back({id, *symptom, *known.was_used});
+      }
     }
     investigate(heap, suspects);
     orphans_grow = count_orphans_if_due(heap);

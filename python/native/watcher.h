@@ -22,6 +22,8 @@ struct Case {
   Slot::Counts examined = {};  // the last time
   std::int64_t traced_steps = 0;
   std::int64_t last_rise_in_training = 0;
+  std::int64_t rose_at = 0, last_gap = 0;
+  bool rose_at_every_sample = true;
   std::int64_t capped_at = 0;                                 // the last step at which its graph could be walked
   detail::Floor::Release release = {};                        // its longest pile that was let go
   bool is_trifle = false;                                     // a log of plain numbers, or the like

@@ -392,6 +392,6 @@ def broken(*args, **kwargs):
 tallygrad.pytorch.Reader.read_tensor = broken
 """
     run = project.watch(script(sabotage + LEAKY_LOOP), "--fail-on-growth")
-    assert (run.status, run.out, run.own_err) == (0, project.run("train.py").out, "")
+    assert (run.status, run.out, run.own_err) == (1, project.run("train.py").out, "")  # a failed check is no pass
     assert "the watcher failed" in run.said and "planted" in run.said
     assert run.report["verdict"] == "inconclusive"
