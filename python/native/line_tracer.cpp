@@ -113,7 +113,7 @@ int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyOb
   for (std::size_t i = 0; i < tracers().size(); ++i) {
     LineTracer& tracer = *tracers()[i];
     if (tracer.is_busy_ || Quiet::is_active()) continue;
-    const nb::object keep_alive = nb::borrow(tracer.owner);
+    const nb::object keep_alive = nb::borrow(tracer.parent);
     tracer.is_busy_ = true;
     tracer.busy_thread_ = PyThreadState_Get();
     try {

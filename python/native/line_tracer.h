@@ -41,7 +41,7 @@ class LineTracer {
   void stop();
   bool is_available() const;
 
-  nb::handle owner;  // the Python object that this is part of, which may die of what a probe lets go
+  nb::handle parent;  // the Python object that this is part of, which may die of what a probe lets go
   std::int64_t step = 0;
   std::map<SlotId, Sightings> sightings;
   // While this is set, it is called as each loop of the user's comes round.

@@ -84,7 +84,7 @@ bool Watcher::event(Event kind) {
 
 bool Watcher::tick(Event kind, std::uint64_t key) {
   if (is_closed_ || is_busy_ || !clock_.tick(kind, key)) return false;
-  if (!tracer_.owner.is_valid()) tracer_.owner = nb::find(this);
+  if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
   tracer_.step = ++seen_.steps;
   has_news_ = false;
   if (is_due()) {
