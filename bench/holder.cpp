@@ -109,7 +109,7 @@ void monitor_a_tiny_leak() {
       total += loss;
       if (monitor) monitor->step();
     }
-    if (monitor) monitor->report().findings().at(0);
+    if (monitor && monitor->report().findings().empty()) throw Error("the leak was not found");
   });
 }
 

@@ -66,7 +66,7 @@ std::uint64_t next_key(std::uint64_t key, std::uintptr_t word) {
 }
 
 // Return addresses are no variables, so a sanitizer has nothing to say about them.
-[[gnu::no_sanitize("address", "thread")]] std::uintptr_t word_at(const std::uintptr_t* place) { return *place; }
+__attribute__((no_sanitize("address", "thread"))) std::uintptr_t word_at(const std::uintptr_t* place) { return *place; }
 
 void Stacks::remember(std::uint64_t key, StackId id, const Walk& walk, std::size_t from) {
   // Where a call keeps its return address elsewhere, as on Arm or in a signal handler, every stack is unwound.

@@ -68,6 +68,11 @@ void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<R
     return std::ranges::count_if(probes_, [&](const Probe& old) { return old.object.is(object); });
   };
   constexpr int most_of_a_sort = 32;  // probes for one slot, since each is read at every line
+  // The call that ended this step, such as a backward, may have stored something since the last line.
+  if (const nb::object frame = visible_frame(current_frame());
+      frame.is_valid() && !is_busy_ && last_thread_ == PyThreadState_Get()) {
+    for (Probe& probe : probes_) check(probe, frame, line_of(frame));
+  }
   for (const Probe& probe : probes_) sightings[probe.slot].kept_an_item_in += probe.is_item && probe.object.is_valid();
   std::vector<Probe> probes;  // another thread may be traced until they are ready
   for (const auto [slot, is_history] : requests) {

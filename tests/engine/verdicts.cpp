@@ -111,6 +111,7 @@ TEST_CASE("a vector that grows in stairs is seen, with a way to its line") {
 
 TEST_CASE("a leak is seen in a heap of many free chunks") {
   std::vector<std::string> words;
+  words.reserve(40'000);
   for (int i = 0; i < 40'000; ++i) words.emplace_back(20 + i * 7 % 200, 'x');
   std::erase_if(words, [](const std::string& word) { return word.size() % 2; });
   std::list<std::string> log;
