@@ -88,7 +88,9 @@ void Verdict::charge(SlotId id, const Case& known) {
   }
 
   // The first sample is the base, so the first rise is at the second.
-  const std::int64_t since = trend.began_late ? trend.since : 1;
+  // Uneven samples can look like a late start.
+  const std::int64_t onset = known.rose_at_every_sample ? seen_.floor_of(id, symptom).first_rise() : trend.since;
+  const std::int64_t since = trend.began_late && onset > seen_.warmup() ? onset : 1;
   Charge charge = {
       found.diagnosis, ramps, since, ramps ? GrowthRates() : rates_of(found.diagnosis.finding, found.nodes, since), 0,
       &found};

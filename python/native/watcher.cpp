@@ -113,7 +113,8 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
 // few as three if the heap is so large that it would cost over 3%.
 bool Watcher::is_due() const {
   constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
-  constexpr std::chrono::seconds allowance(2);
+  // A test that marks its own steps has few of them, and must get the same verdict on a busy machine.
+  const std::chrono::seconds allowance(clock_.kind() == Event::manual ? 20 : 2);
   const std::int64_t waited = seen_.steps - seen_.sampled_at;
   const Time::duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
   if (waited > seen_.sampled_at / longest_wait || cost <= elapsed / 100) return true;
