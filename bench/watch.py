@@ -85,24 +85,27 @@ def time_steps(name: str, steps: int) -> dict[str, float]:
     return {"seconds": (time.process_time() - start) / steps}
 
 
-def time_diagnosis(objects: int) -> dict[str, float]:
-    """All that a check of a leaking step costs, in a heap that has been filled up to some number of objects."""
-    import gc
+class Record:
+    """Three objects: itself, its dictionary and its list."""
 
+    def __init__(self, number: int) -> None:
+        vars(self).update(label=number, tokens=[number, number + 1])
+
+
+def time_diagnosis(objects: int) -> dict[str, float]:
+    """All that a check of a leaking step costs, in a script whose data set has this many objects."""
     import tallygrad
 
     importlib.import_module("transformers.models.gpt2.modeling_gpt2")
     _, loss = mlp()
-    gc.collect()
-    ballast = [[number] for number in range(objects - len(gc.get_objects()))]
-    count = len(gc.get_objects())
+    records = [Record(number) for number in range(objects // 3)]
     kept: list[Any] = []
     start = time.process_time()
     report = tallygrad.check_growth(lambda: kept.append(loss()))
     seconds = time.process_time() - start
     if not report.findings or report.findings[0].line is None:
-        raise SystemExit(f"the leak was not named among {len(ballast)} more objects:\n{report}")
-    return {"seconds": seconds, "objects": count}
+        raise SystemExit(f"the leak was not named among {len(records)} records:\n{report}")
+    return {"seconds": seconds}
 
 
 def measure(name: str, size: int, *launcher: object) -> dict[str, float]:
@@ -125,13 +128,11 @@ def overhead(name: str, steps: int, rounds: int) -> list[str | float]:
 
 
 def diagnoses(rounds: int) -> list[list[str | float]]:
-    few, many = [], []
+    times: dict[int, list[float]] = {0: [], 300_000: [], 3_000_000: []}
     for _ in range(rounds):
-        few.append(measure("diagnosis", 0))
-        many.append(measure("diagnosis", 10 * int(few[0]["objects"])))
-    return [
-        [f"{runs[0]['objects']:,}", f"{statistics.median(run['seconds'] for run in runs):.2f}"] for runs in (few, many)
-    ]
+        for objects, runs in times.items():
+            runs.append(measure("diagnosis", objects)["seconds"])
+    return [[f"{objects:,}", f"{statistics.median(runs):.2f}"] for objects, runs in times.items()]
 
 
 def main() -> None:
@@ -160,7 +161,7 @@ def main() -> None:
         heads = ["workload", "steps", "alone, ms a step", "watched", "overhead", "verdict"]
         print_table(heads, (overhead(name, count, args.rounds) for name, count in steps.items()))
     if "diagnosis" in names:
-        print_table(["objects in the heap", "a whole check, s"], diagnoses(args.rounds))
+        print_table(["objects in the script's data set", "a whole check, s"], diagnoses(args.rounds))
 
 
 if __name__ == "__main__":

@@ -55,9 +55,14 @@ class Walk {
   std::vector<PyObject*> globals;  // of the script's modules, which a notebook's kernel refers to as well
 
  private:
-  void finish() {
-    while (next_ < heap.found.size()) expand(static_cast<VertexId>(next_++));
-  }
+  struct Merged {
+    nb::object object;
+    VertexId owner;
+    SlotId slot;
+  };
+
+  void finish();
+  bool is_merged(SlotId slot, PyObject* object) const;
   bool is_followed(PyObject* object) const;
   void reach(VertexId from, SlotId slot, nb::handle object);
   void reach_by_name(VertexId from, const Scope& scope, nb::handle name, nb::handle object, Place place);
@@ -67,8 +72,8 @@ class Walk {
   void expand_tensor(VertexId id);
   void expand_array(VertexId id);
   void expand_function(VertexId id);
-  void expand_attributes(VertexId id);
-  void expand_items(VertexId id);
+  void expand_attributes(VertexId id, PyObject* object);
+  void expand_items(VertexId id, SlotId slot, PyObject* object);
 
   Host& host_;
   Slots& slots_;
@@ -77,7 +82,34 @@ class Walk {
   traverseproc subtype_traverse_;  // of every class that is written in Python
   HeapBuilder builder_ = {heap};
   std::size_t next_ = 0;
+  std::vector<Merged> merged_;  // and not yet expanded
+  std::vector<PyObject*> items_;
 };
+
+void Walk::finish() {
+  while (!merged_.empty() || next_ < heap.found.size()) {
+    if (merged_.empty()) {
+      expand(static_cast<VertexId>(next_++));
+      continue;
+    }
+    const Merged each = std::move(merged_.back());
+    merged_.pop_back();
+    heap.vertices[each.owner].host_bytes += shallow_bytes(each.object.ptr());
+    expand_items(each.owner, each.slot, each.object.ptr());
+    expand_attributes(each.owner, each.object.ptr());
+  }
+}
+
+// A data set may have millions of records, and a vertex for each would cost more memory than the record. One with a
+// single owner cannot be met twice, so it is counted as a part of that owner. A slot is suspect only at its second
+// rise, and from its first on nothing in it is merged.
+bool Walk::is_merged(SlotId id, PyObject* object) const {
+  constexpr std::int64_t many = 1024;
+  const Slot& slot = slots_[id];
+  return Py_REFCNT(object) == 1 && slot.now.items + slot.now.places > many && !slot.has_risen &&
+         PyObject_IS_GC(object) && !PyFunction_Check(object) && !PyFrame_Check(object) && !PyGen_Check(object) &&
+         !PyType_Check(object) && !host_.is_tensor(object);
+}
 
 // Modules and code are not followed, since they lead to every library. The script's own modules are roots.
 bool Walk::is_followed(PyObject* object) const {
@@ -92,6 +124,10 @@ void Walk::reach(VertexId from, SlotId slot, nb::handle object) {
     ++heap.atoms;
     if (from != nobody) heap.vertices[from].host_bytes += shallow_bytes(object.ptr()) / Py_REFCNT(object.ptr());
     return;
+  }
+  if (from != nobody && is_merged(slot, object.ptr())) {
+    ++heap.merged;
+    return merged_.push_back({nb::borrow(object), from, slot});
   }
   const auto [entry, added] = heap.ids.try_emplace(object.ptr());
   if (added) {
@@ -114,8 +150,9 @@ void Walk::reach_by_name(VertexId from, const Scope& scope, nb::handle name, nb:
   });
   ++slots_[slot].now.places;
   slots_[slot].now.links += from != nobody && heap.found[from].slot == slot;
-  heap.named.push_back({heap.links.size(), std::move(place)});
+  const std::size_t link = heap.links.size();
   reach(from, slot, object);
+  if (heap.links.size() > link) heap.named.push_back({link, std::move(place)});
 }
 
 void Walk::entries(VertexId from, const Scope& scope, nb::handle dictionary) {
@@ -188,8 +225,8 @@ void Walk::expand(VertexId id) {
     if (type->tp_dict && host_.is_users_class(object)) entries(id, class_scope(type), type->tp_dict);
     return;
   }
-  expand_items(id);
-  expand_attributes(id);
+  expand_items(id, heap.found[id].slot, raw);
+  expand_attributes(id, raw);
 }
 
 void Walk::expand_tensor(VertexId id) {
@@ -256,8 +293,8 @@ void Walk::expand_function(VertexId id) {
   if (raw->func_dict) entries(id, scope, raw->func_dict);
 }
 
-void Walk::expand_attributes(VertexId id) {
-  PyObject* object = heap.found[id].object.ptr();
+void Walk::expand_attributes(VertexId id, PyObject* object) {
+  if (PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyDict_CheckExact(object)) return;
   const Scope scope = class_scope(Py_TYPE(object));
   if (PyObject** own = _PyObject_GetDictPtr(object); own && *own && PyDict_Check(*own)) {
     heap.vertices[id].host_bytes += shallow_bytes(*own);
@@ -273,23 +310,17 @@ void Walk::expand_attributes(VertexId id) {
 }
 
 // What a built-in container, or any other type that is written in C, tells the garbage collector.
-void Walk::expand_items(VertexId id) {
-  PyObject* object = heap.found[id].object.ptr();
+void Walk::expand_items(VertexId id, SlotId slot, PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   while (type->tp_traverse == subtype_traverse_) type = type->tp_base;
   if (!type->tp_traverse || !PyType_IS_GC(type)) return;
-  std::vector<PyObject*> items;
-  type->tp_traverse(
-      object, [](PyObject* item, void* list) { return static_cast<std::vector<PyObject*>*>(list)->push_back(item), 0; },
-      &items);
-
-  const SlotId slot = heap.found[id].slot;
-  PyObject** own = _PyObject_GetDictPtr(object);
-  for (PyObject* item : items) {
-    if (!PyType_Check(item) && !(own && item == *own)) reach(id, slot, item);
-  }
   const Py_ssize_t size = PyTuple_Check(object) ? PyTuple_GET_SIZE(object) : container_size(object);
   slots_[slot].now.items += std::max<Py_ssize_t>(size, 0);
+  list_referents(object, type, items_);
+  PyObject** own = _PyObject_GetDictPtr(object);
+  for (PyObject* item : items_) {
+    if (!PyType_Check(item) && !(own && item == *own)) reach(id, slot, item);
+  }
   if (size <= slots_[slot].now.largest) return;
   slots_[slot].now.largest = size;
   slots_[slot].now.is_bounded =
@@ -297,6 +328,13 @@ void Walk::expand_items(VertexId id) {
 }
 
 }  // namespace
+
+void list_referents(PyObject* object, const PyTypeObject* type, std::vector<PyObject*>& items) {
+  items.clear();
+  type->tp_traverse(
+      object, [](PyObject* item, void* list) { return static_cast<std::vector<PyObject*>*>(list)->push_back(item), 0; },
+      &items);
+}
 
 Py_ssize_t container_size(PyObject* object) {
   if (PyDict_Check(object)) return PyDict_GET_SIZE(object);

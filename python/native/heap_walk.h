@@ -46,7 +46,9 @@ struct Heap {
   std::unordered_map<std::uint64_t, VertexId> storages;
   VertexIds histories;  // the tensors that have a node
 
-  std::int64_t nodes = 0, atoms = 0;
+  std::int64_t nodes = 0;
+  std::int64_t atoms = 0;   // numbers, strings and the like, which refer to nothing
+  std::int64_t merged = 0;  // objects that are counted as parts of their owners
   MemoryBreakdown parts;
   std::unordered_map<std::string, std::int64_t> bytes_by_device;
 };
@@ -64,6 +66,8 @@ Heap walk_heap(Host& host, Slots& slots, const ExtraRoots& extra, nb::handle ste
 // Adds the graphs behind its tensors. Each node is dated by the first step at which it was seen.
 void walk_graphs(Host& host, Slots& slots, Heap& heap, std::int64_t step, bool thorough);
 
+// Fills `items` with what `type`, which is the object's class or a base of it, shows to the garbage collector.
+void list_referents(PyObject* object, const PyTypeObject* type, std::vector<PyObject*>& items);
 // The number of items in a list, a dictionary, a set or a deque, and otherwise -1. It runs none of the object's code.
 Py_ssize_t container_size(PyObject* object);
 std::int64_t shallow_bytes(PyObject* object);

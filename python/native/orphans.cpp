@@ -43,12 +43,7 @@ class Process {
     std::vector<Link> links;
     std::vector<PyObject*> items;
     for (VertexId id = 0; id < vertices.size(); ++id) {
-      items.clear();
-      Py_TYPE(at(id).ptr())
-          ->tp_traverse(
-              at(id).ptr(),
-              [](PyObject* item, void* list) { return static_cast<std::vector<PyObject*>*>(list)->push_back(item), 0; },
-              &items);
+      list_referents(at(id).ptr(), Py_TYPE(at(id).ptr()), items);
       for (PyObject* item : items) {
         if (const auto to = PyObject_IS_GC(item) ? ids.find(item) : ids.end(); to != ids.end())
           links.push_back({.from = id, .to = to->second});
@@ -183,7 +178,7 @@ OrphanCount count_orphans(Host& host, const Heap& heap, ExtraRoots& roots) {
   const bool is_first = !roots.old_orphans;
   if (is_first) roots.old_orphans.emplace();
   const nb::list objects = all_objects();
-  OrphanCount count = {.objects = static_cast<std::int64_t>(objects.size()) - std::ssize(heap.ids)};
+  OrphanCount count = {.objects = static_cast<std::int64_t>(objects.size()) - std::ssize(heap.ids) - heap.merged};
   for (const nb::handle object : objects) {
     const bool is_tensor = PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE) && host.is_tensor(object);
     if ((!is_tensor && !PyGen_Check(object.ptr())) || heap.ids.contains(object.ptr())) continue;

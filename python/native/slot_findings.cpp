@@ -23,6 +23,8 @@ std::string holder_name(const Heap& heap, const Slots& slots, SlotId id) {
   const VertexId owner = first == heap.named.end() ? nobody : heap.links[first->link].from;
   if (slot.kind != Slot::Kind::attribute || owner == nobody) return plain_name(slot);
   std::string name = plain_name(slot);
+  // The object with the attribute may have been merged into its container.
+  if (!heap.found[owner].is_torch && type_name(Py_TYPE(heap.found[owner].object.ptr())) != slot.scope) return name;
   for (const Heap::Reference& each : heap.named) {
     const Link& link = heap.links[each.link];
     const Slot& outer = slots[link.holder];

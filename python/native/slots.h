@@ -37,6 +37,7 @@ struct Slot {
 
   detail::Floor places = {}, contents = {}, bytes = {}, nodes = {};
   std::int64_t last_new_tensor = 0;  // the step
+  bool has_risen = false;            // whether any of those floors has
   bool is_past_the_cap = false;      // its graph is too deep to touch again
 };
 

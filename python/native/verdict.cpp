@@ -222,6 +222,12 @@ void Verdict::keep_only_the_certain() {
   });
 }
 
+// For when the findings that it shared memory with have been merged into it, or dropped as other names for it.
+void take_the_shared(Finding& finding) {
+  finding.tensor_bytes += std::exchange(finding.shared_bytes, 0);
+  finding.host_bytes += std::exchange(finding.shared_host_bytes, 0);
+}
+
 // One line is one finding.
 void merge_into(std::vector<Finding>& findings, Finding finding) {
   const auto same = std::ranges::find_if(findings, [&](const Finding& other) {
@@ -231,10 +237,10 @@ void merge_into(std::vector<Finding>& findings, Finding finding) {
   if (same == findings.end()) return findings.push_back(std::move(finding));
   if (finding.cause < same->cause) std::swap(finding, *same);
   same->holder += ", and " + finding.holder;
-  same->tensor_bytes += finding.tensor_bytes + same->shared_bytes;
-  same->host_bytes += finding.host_bytes + same->shared_host_bytes;
+  same->tensor_bytes += finding.tensor_bytes;
+  same->host_bytes += finding.host_bytes;
   same->objects += finding.objects;
-  same->shared_bytes = same->shared_host_bytes = 0;
+  take_the_shared(*same);
 }
 
 GrowthReport Verdict::report() && {
@@ -266,6 +272,7 @@ GrowthReport Verdict::report() && {
     }
     merge_into(results.findings, with_advice(std::move(charge.diagnosis)));
   }
+  if (results.findings.size() == 1) take_the_shared(results.findings[0]);
   judgement.began_late = judgement.since > seen_.warmup();
   for (const auto& [device, bytes] : seen_.bytes_by_device)
     notes_.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));

@@ -151,7 +151,8 @@ void Watcher::sample() {
     seen_.bytes_by_device = heap.bytes_by_device;
     seen_.peak_bytes = std::max(seen_.peak_bytes, heap.parts.live());
     seen_.timeline.note_peak(heap.parts.live());
-    last_sample_ = {heap.parts.live(), heap.parts.live(), heap.nodes, std::ssize(heap.found), std::nullopt};
+    last_sample_ = {heap.parts.live(), heap.parts.live(), heap.nodes, std::ssize(heap.found) + heap.merged,
+                    std::nullopt};
     if (orphans_grow) reached = std::move(heap.ids);
   }
   if (orphans_grow) {
@@ -183,6 +184,7 @@ void Watcher::record(SlotId id) {
   const std::array releases = {
       slot.contents.add(step, contents_of(slot.now)), slot.bytes.add(step, slot.now.bytes),
       slot.is_past_the_cap ? detail::Floor::Release() : slot.nodes.add(step, slot.now.old_nodes)};
+  slot.has_risen = slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
   const auto known = seen_.cases.find(id);
   if (known == seen_.cases.end()) return;
   for (const detail::Floor::Release& release : releases) {
@@ -268,7 +270,7 @@ bool Watcher::count_orphans_if_due(const Heap& heap) {
   const std::int64_t step = seen_.steps;
   if (step < search_.next_step) return false;
   const auto blocks = nb::cast<std::int64_t>(nb::module_::import_("sys").attr("getallocatedblocks")()) -
-                      std::ssize(heap.ids) - heap.atoms;
+                      std::ssize(heap.ids) - heap.merged - heap.atoms;
   if (search_.step > 0 && 4 * (blocks - search_.blocks) < step - search_.step && search_.rises == 0) return false;
 
   const OrphanCount count = count_orphans(host_, heap, roots_);
