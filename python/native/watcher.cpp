@@ -1,6 +1,7 @@
 #include "watcher.h"
 
 #include <algorithm>
+#include <ctime>
 
 #include "frames.h"
 #include "quiet.h"
@@ -10,6 +11,13 @@ namespace {
 
 constexpr std::int64_t rises_to_suspect = 2;  // one fewer than the verdict needs, so that the line is ready in time
 constexpr std::int64_t steps_to_trace = 3;
+
+// A sample's cost leaves out the time that other processes took, or a busy machine would get fewer samples.
+std::chrono::nanoseconds thread_time() {
+  timespec now = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 std::int64_t contents_of(const Slot::Counts& counts) { return counts.items + counts.tensors; }
 
@@ -88,7 +96,7 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
   tracer_.step = ++seen_.steps;
   has_news_ = false;
   if (is_due()) {
-    const Time::time_point start = Time::now();
+    const std::chrono::nanoseconds start = thread_time();
     is_busy_ = true;
     try {
       seen_.collector_is_on = PyGC_IsEnabled() != 0;
@@ -102,7 +110,7 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
       fail(error);
     }
     is_busy_ = false;
-    spent_ += last_cost_ = Time::now() - start;
+    spent_ += last_cost_ = thread_time() - start;
   }
   seen_.totals.add(last_sample_);
   if (seen_.timeline.wants(seen_.steps)) seen_.timeline.add({seen_.steps, seen_.parts});
@@ -113,7 +121,7 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
 // few as three if the heap is so large that it would cost over 3%.
 bool Watcher::is_due() const {
   constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
-  // A test that marks its own steps has few of them, and must get the same verdict on a busy machine.
+  // A test that marks its own steps has few of them, and can wait for a closer look at a large heap.
   const std::chrono::seconds allowance(clock_.kind() == Event::manual ? 20 : 2);
   const std::int64_t waited = seen_.steps - seen_.sampled_at;
   const Time::duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
