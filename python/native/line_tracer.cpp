@@ -104,7 +104,7 @@ void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<R
   for (Probe& probe : probes) {
     const nb::object value = value_of(probe);
     probe.identity = reinterpret_cast<std::uintptr_t>(value.ptr());
-    probe.state = state_of(probe, value);
+    probe.largest = probe.state = state_of(probe, value);
   }
   if (is_busy_ && busy_thread_ != PyThreadState_Get())
     return;                             // in the middle of another thread's line, so the old ones serve until next time
@@ -186,7 +186,7 @@ nb::object LineTracer::value_of(const Probe& probe) const {
 std::int64_t LineTracer::state_of(const Probe& probe, nb::handle value) const {
   if (!value.is_valid()) return 0;
   if (host_.is_tensor(value))
-    return probe.is_history ? nb::cast<std::int64_t>(host_.reader.attr("version_of")(value)) : 0;
+    return probe.is_history ? nb::cast<std::int64_t>(host_.reader.attr("stamp_of")(value)) : 0;
   return probe.by_content ? digest_of(value.ptr()) : container_size(value.ptr());
 }
 
@@ -214,12 +214,16 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
   if (!is_replaced && state == before) return;
   const bool is_tensor = value.is_valid() && host_.is_tensor(value), by_size = !is_tensor && !probe.by_content;
   if (is_replaced || (by_size && 2 * state <= before)) note_rebuilt();
+  const bool is_larger = state > probe.largest;
+  if (is_replaced || is_larger) probe.largest = state;
   if (line <= 0 || !value.is_valid()) return;
   if (probe.is_history) {
     // Of `mean.mul_(0.9)` and `mean.add_(x)`, the one that joins new history to the old.
-    const int inputs = is_tensor ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 2;
+    // None or a number has none.
+    const int inputs =
+        is_tensor ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 2 * PyObject_IS_GC(value.ptr());
     if (inputs > 0) blame(probe, frame, line, std::min(inputs, 2));
-  } else if (is_replaced || !by_size || state > before) {
+  } else if (is_replaced || !by_size || is_larger) {
     blame(probe, frame, line, is_replaced ? 0 : 1);
   }
 }

@@ -175,19 +175,35 @@ VertexIds parents_in(const Process& process) {
 
 OrphanCount count_orphans(Host& host, const Heap& heap, ExtraRoots& roots) {
   std::erase_if(roots.generators, [](const nb::object& generator) { return generator().is_none(); });
-  const bool is_first = !roots.old_orphans;
-  if (is_first) roots.old_orphans.emplace();
   const nb::list objects = all_objects();
   OrphanCount count = {.objects = static_cast<std::int64_t>(objects.size()) - std::ssize(heap.ids) - heap.merged};
+  std::unordered_set<PyObject*> tensors;
   for (const nb::handle object : objects) {
     const bool is_tensor = PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE) && host.is_tensor(object);
     if ((!is_tensor && !PyGen_Check(object.ptr())) || heap.ids.contains(object.ptr())) continue;
-    count.tensors += is_tensor;
-    if (is_tensor && is_first) roots.old_orphans->insert(object.ptr());
+    if (is_tensor) tensors.insert(object.ptr());
     if (!is_tensor && !object.attr("gi_frame").is_none() && host.owner_of_code(object.attr("gi_code")) == Owner::user)
       roots.generators.push_back(nb::weakref(object));
   }
+  if (!roots.old_orphans) roots.old_orphans = tensors;
+  std::vector<PyObject*> items;
+  for (const nb::handle object : objects) {
+    if (tensors.empty()) break;
+    // Functions and classes are half of all objects, and refer to tensors only through others.
+    if (PyFunction_Check(object.ptr()) || PyType_Check(object.ptr())) continue;
+    list_referents(object.ptr(), Py_TYPE(object.ptr()), items);
+    for (PyObject* item : items) count.held += std::int64_t(tensors.erase(item));
+  }
+  count.bare = std::ssize(tensors);
   return count;
+}
+
+// Each object holds a reference to its class.
+std::int64_t stray_tensors(const Host& host, const Heap& heap) {
+  const nb::object type = host.reader.attr("tensor_type");
+  return Py_REFCNT(type.ptr()) - std::ranges::count_if(heap.found, [&](const Heap::Found& each) {
+           return each.object.is_valid() && each.object.type().is(type);
+         });
 }
 
 std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyObject*, VertexId>& reached,
@@ -224,6 +240,7 @@ std::vector<OrphanLeak> explain_orphans(Host& host, const std::unordered_map<PyO
     // that node, the cycle runs through PyTorch's C++, where the collector cannot follow it.
     OrphanLeak leak = {{{.cause = Cause::cycle, .path = process.labels(way)}, Fix::detach_hook_capture}};
     Finding& finding = leak.diagnosis.finding;
+    leak.is_bare = way.size() == 1;
     leak.is_users = PyDict_Check(process.at(way[0]).ptr()) && process.name_the_store(way, finding);
     if (!leak.is_users) {
       finding = {.cause = Cause::lost_reference, .path = finding.path, .holder = "no Python holder: C or C++ code"};

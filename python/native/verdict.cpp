@@ -156,10 +156,11 @@ void Verdict::drop_other_names_of_histories() {
 }
 
 void Verdict::charge_orphans() {
-  const detail::Trend trend = seen_.orphans.count_trend(seen_.sampled_at, 0);
   const bool has_others = !charges_.empty();
   for (const OrphanLeak& leak : seen_.orphan_leaks) {
     const Finding& finding = leak.diagnosis.finding;
+    const detail::Trend trend =
+        (leak.is_bare ? seen_.bare_orphans : seen_.held_orphans).count_trend(seen_.sampled_at, 0);
     const bool is_collected = leak.is_collectable && seen_.collector_is_on;
     if (is_collected && finding.tensor_bytes == 0) continue;
     if (is_collected && !leak.is_users) {

@@ -117,16 +117,19 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
   return true;
 }
 
+// A test that marks its own steps has few of them, and can wait for a closer look at a large heap.
+Watcher::Time::duration Watcher::allowance() const {
+  return std::chrono::seconds(clock_.kind() == Event::manual ? 20 : 2);
+}
+
 // Every step at first, and then 16 times in each doubling of the run. More if that costs under 1% of the time, and as
 // few as three if the heap is so large that it would cost over 3%.
 bool Watcher::is_due() const {
   constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
-  // A test that marks its own steps has few of them, and can wait for a closer look at a large heap.
-  const std::chrono::seconds allowance(clock_.kind() == Event::manual ? 20 : 2);
   const std::int64_t waited = seen_.steps - seen_.sampled_at;
   const Time::duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
   if (waited > seen_.sampled_at / longest_wait || cost <= elapsed / 100) return true;
-  return (wants_next_step_ || waited >= seen_.sampled_at / usual_wait) && cost <= allowance + elapsed * 3 / 100;
+  return (wants_next_step_ || waited >= seen_.sampled_at / usual_wait) && cost <= allowance() + elapsed * 3 / 100;
 }
 
 void Watcher::sample() {
@@ -189,16 +192,19 @@ void Watcher::record(SlotId id) {
   const std::int64_t step = seen_.steps;
   if (slot.now.tensors > slot.before.tensors) slot.last_new_tensor = step;
   slot.places.add(step, slot.now.places);
-  const std::array releases = {
-      slot.contents.add(step, contents_of(slot.now)), slot.bytes.add(step, slot.now.bytes),
-      slot.is_past_the_cap ? detail::Floor::Release() : slot.nodes.add(step, slot.now.old_nodes)};
-  slot.has_risen = slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
   const auto known = seen_.cases.find(id);
-  if (known == seen_.cases.end()) return;
-  for (const detail::Floor::Release& release : releases) {
-    if (release.rises >= fewest_in_a_pile && release.steps > known->second.release.steps)
+  const auto add = [&](detail::Floor& floor, std::int64_t value) {
+    const detail::Floor::Release release = floor.add(step, value);
+    // Only in the count that piled up, and by a good part of it: a full buffer varies a little with what is in it.
+    if (known != seen_.cases.end() && known->second.highest &&
+        &floor == &seen_.floor_of(id, known->second.highest->symptom) && release.rises >= fewest_in_a_pile &&
+        3 * release.amount >= value && release.steps > known->second.release.steps)
       known->second.release = release;
-  }
+  };
+  add(slot.contents, contents_of(slot.now));
+  add(slot.bytes, slot.now.bytes);
+  if (!slot.is_past_the_cap) add(slot.nodes, slot.now.old_nodes);
+  slot.has_risen = slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
 }
 
 // Whether it has just risen again. A slot whose places multiply belongs to objects that another slot keeps, unless
@@ -271,40 +277,49 @@ void Watcher::investigate(const Heap& heap, const std::vector<SuspectSlot>& all)
   tracer_.watch(heap, seen_.slots, requests);
 }
 
-// A look at every object is slow, so it waits until Python has more small blocks than the walk explains. Returns
-// whether the orphans have kept rising, and so are worth the still slower search for their holder.
+// A look at every object is slow, so it waits until there are more tensors, or more small blocks, than the walk
+// explains. Returns whether the orphans have kept rising, and so are worth the still slower search for their holder.
 bool Watcher::count_orphans_if_due(const Heap& heap) {
-  constexpr std::int64_t least_wait = 3, fewest_new = 4;
-  const std::int64_t step = seen_.steps;
-  if (step < search_.next_step) return false;
+  constexpr std::int64_t least_wait = 3, fewest_new = 3;
+  const std::int64_t step = seen_.steps, strays = stray_tensors(host_, heap);
+  // What a growing graph has saved, and what its hooks have captured, are orphans too.
+  const bool is_explained = std::ranges::any_of(seen_.cases, [&](const auto& entry) {
+    const std::optional<SlotFinding>& found = entry.second.latest;
+    return found && found->nodes > 0 && found->symptom != Symptom::swelling && found->diagnosis.finding.step == step &&
+           !*entry.second.was_used && seen_.trend_of(entry.first, found->symptom).grows;
+  });
+  const bool has_more_strays = strays > std::exchange(search_.strays, strays) && !is_explained;
+  const bool has_time = spent_ <= allowance() / 4 + (Time::now() - started_) / 100;
+  if (step < search_.next_step && !(has_more_strays && has_time)) return false;
   const auto blocks = nb::cast<std::int64_t>(nb::module_::import_("sys").attr("getallocatedblocks")()) -
                       std::ssize(heap.ids) - heap.merged - heap.atoms;
-  if (search_.step > 0 && 4 * (blocks - search_.blocks) < step - search_.step && search_.rises == 0) return false;
+  const bool was_rising = std::max(seen_.held_orphans.last_rise(), seen_.bare_orphans.last_rise()) == search_.step;
+  if (!was_rising && !has_more_strays && 4 * (blocks - search_.blocks) < step - search_.step) return false;
 
   const OrphanCount count = count_orphans(host_, heap, roots_);
-  if (search_.step == 0) search_.first = search_.last = count;
   // Without tensors, garbage matters only if the collector is off.
-  const auto size_of = [&](OrphanCount each) {
-    return seen_.collector_is_on ? each.tensors : each.tensors + each.objects;
-  };
-  const bool rose =
-      size_of(count) > size_of(search_.last) &&
-      (count.tensors > search_.last.tensors || count.objects - search_.last.objects >= step - search_.step);
-  seen_.orphans.add(step, size_of(count));
-  search_.rises = rose ? search_.rises + 1 : 0;
-  search_.next_step = step + std::max(least_wait, rose ? step / 4 : step / 2);
+  const std::int64_t held = count.held + (seen_.collector_is_on ? 0 : count.objects);
+  if (search_.step == 0) search_.first_held = held, search_.first_bare = count.bare;
+  seen_.held_orphans.add(step, held);
+  seen_.bare_orphans.add(step, count.bare);
+  const bool rose = std::max(seen_.held_orphans.last_rise(), seen_.bare_orphans.last_rise()) == step;
+  search_.next_step = step + std::max(least_wait, rose && !is_explained ? step / 4 : step / 2);
   search_.step = step;
   search_.blocks = blocks;
-  search_.last = count;
-  const std::int64_t gained = size_of(count) - size_of(search_.first);
-  // The tensors that a growing graph has saved are orphans too.
-  const bool is_explained = std::ranges::any_of(seen_.cases, [&](const auto& entry) {
-    return entry.second.latest && entry.second.latest->nodes > 0 && entry.second.latest->diagnosis.finding.step == step;
-  });
-  if (search_.rises < rises_to_suspect || is_explained || gained < std::max(fewest_new, 4 * search_.explained))
-    return false;
-  search_.explained = gained;
-  return true;
+
+  const auto is_news = [&](const detail::Floor& floor, std::int64_t gained, std::int64_t& explained) {
+    const std::int64_t enough = seen_.orphan_leaks.empty() ? explained * 3 / 2 : 4 * explained;
+    if (floor.rises() < rises_to_suspect || floor.last_rise() < step || gained < std::max(fewest_new, enough))
+      return false;
+    explained = gained;
+    return true;
+  };
+  // A graph that is kept for a later backward saves more and more tensors until then.
+  constexpr std::int64_t saved_by_a_node = 2;
+  const bool keeps_graphs = std::ranges::any_of(seen_.cases, [](const auto& entry) { return *entry.second.was_used; });
+  const std::int64_t unsaved = count.bare - (keeps_graphs ? saved_by_a_node * heap.nodes : 0);
+  return !is_explained && (is_news(seen_.held_orphans, held - search_.first_held, search_.explained_held) ||
+                           is_news(seen_.bare_orphans, unsaved - search_.first_bare, search_.explained_bare));
 }
 
 std::vector<std::string> Watcher::slots_past_the_cap() const {

@@ -37,7 +37,7 @@ struct Observations {
   Slots slots;
   std::map<SlotId, Case> cases;
   std::vector<OrphanLeak> orphan_leaks;
-  detail::Floor orphans, live;
+  detail::Floor held_orphans, bare_orphans, live;
   bool collector_is_on = true;
   Witness heap, cuda;
   bool heap_is_readable = false;
@@ -85,6 +85,7 @@ class Watcher {
 
   bool tick(Event kind, std::uint64_t key);
   void fail(const std::exception& error);
+  Time::duration allowance() const;
   bool is_due() const;
   void sample();
   void record(SlotId id);
@@ -105,8 +106,8 @@ class Watcher {
   bool is_busy_ = false, is_closed_ = false, has_news_ = false, is_thorough_ = false, wants_next_step_ = false;
 
   struct OrphanSearch {
-    std::int64_t next_step = 0, blocks = 0, step = 0, rises = 0, explained = 0;
-    OrphanCount first = {}, last = {};
+    std::int64_t step = 0, next_step = 0, blocks = 0, strays = 0;
+    std::int64_t first_held = 0, first_bare = 0, explained_held = 0, explained_bare = 0;  // gains
   } search_;
 };
 

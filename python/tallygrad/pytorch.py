@@ -107,9 +107,10 @@ class Reader:
         with self.unhooked():
             return tensor.grad
 
-    def version_of(self, tensor: Tensor) -> int:
+    def stamp_of(self, tensor: Tensor) -> int:
+        """Changes if it is written to, or if it is another tensor whose Python object has the old one's address."""
         with self.unhooked():
-            return 0 if tensor.is_inference() else int(tensor._version)
+            return int(tensor._cdata) + (0 if tensor.is_inference() else int(tensor._version))
 
     def inputs_of(self, tensor: Tensor) -> int:
         """How many histories its node joins."""

@@ -151,7 +151,9 @@ class Sources:
                 continue
             if isinstance(node, ast.AugAssign) and node.lineno == line:
                 return True
-            if isinstance(node, ast.Call) and name_of(node.func) in JOINING and mentions(node, name):
+            # Not `recent.append(y)`, which adds an item, and leaves those before it as they were.
+            is_joining = isinstance(node, ast.Call) and name_of(node.func) in JOINING
+            if is_joining and any(mentions(each, name) for each in list(ast.iter_child_nodes(node))[1:]):
                 return True
             if (
                 isinstance(node, ast.Assign)

@@ -18,6 +18,18 @@ QUICK = 40
 LOOPS = int(os.environ.get("TALLY_MIXED_LOOPS", QUICK))
 FIRST_SEED = int(os.environ.get("TALLY_MIXED_SEED", 0))
 
+# Seeds whose loops are easy to misjudge.
+HARD = {
+    "a hook that comes and goes beside hooks that pile up": 1016,
+    "a cycle that strikes four times, beside truncated backpropagation": 1031,
+    "a full buffer whose items vary in size": 1041,
+    "a cycle that strikes twice an epoch": 1135,
+    "a gradient with a graph, beside gradients that are set to None": 1144,
+    "a lost reference that begins late": 1164,
+    "a full buffer of losses that is sampled less and less often": 1199,
+    "tensors that truncated backpropagation has saved": 2018,
+}
+
 
 def choose_batches(t):
     kinds = {
@@ -123,6 +135,12 @@ def test_mixed_loops(print_score):
         f"leaks, and has the right cause in {counts['right leak']}."
     )
     print_score("\n".join(lines))
-    # Which steps are sampled depends on the machine's speed, so a run may have one miss more than its share.
-    assert misjudged <= 0.05 * LOOPS + 1
-    assert true_lines >= 0.9 * leaky - 1
+    assert misjudged <= 0.01 * LOOPS
+    assert true_lines >= 0.95 * leaky
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize("name", HARD)
+def test_a_hard_loop(name):
+    outcome, account = judge(HARD[name])
+    assert outcome.startswith("right"), account
