@@ -122,13 +122,13 @@ Watcher::Time::duration Watcher::allowance() const {
   return std::chrono::seconds(clock_.kind() == Event::manual ? 20 : 2);
 }
 
-// Every step at first, and then 16 times in each doubling of the run. More if that costs under 1% of the time, and as
+// Every step at first, and then 16 times in each doubling of the run. More while that costs little, and as
 // few as three if the heap is so large that it would cost over 3%.
 bool Watcher::is_due() const {
   constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
   const std::int64_t waited = seen_.steps - seen_.sampled_at;
   const Time::duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
-  if (waited > seen_.sampled_at / longest_wait || cost <= elapsed / 100) return true;
+  if (waited > seen_.sampled_at / longest_wait || cost <= allowance() / 10 + elapsed / 100) return true;
   return (wants_next_step_ || waited >= seen_.sampled_at / usual_wait) && cost <= allowance() + elapsed * 3 / 100;
 }
 
