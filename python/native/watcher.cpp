@@ -21,6 +21,10 @@ std::chrono::nanoseconds thread_time() {
 
 std::int64_t contents_of(const Slot::Counts& counts) { return counts.items + counts.tensors; }
 
+bool has_graph(const std::optional<SlotFinding>& found) {
+  return found && found->nodes > 0 && found->symptom != Symptom::swelling;
+}
+
 }  // namespace
 
 const detail::Floor& Observations::floor_of(SlotId slot, Symptom symptom) const {
@@ -128,7 +132,8 @@ bool Watcher::is_due() const {
   constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
   const std::int64_t waited = seen_.steps - seen_.sampled_at;
   const Time::duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
-  if (waited > seen_.sampled_at / longest_wait || cost <= allowance() / 10 + elapsed / 100) return true;
+  if (waited > seen_.sampled_at / longest_wait || cost <= elapsed / 100 || cost - search_.spent <= allowance() / 10)
+    return true;
   return (wants_next_step_ || waited >= seen_.sampled_at / usual_wait) && cost <= allowance() + elapsed * 3 / 100;
 }
 
@@ -285,23 +290,32 @@ bool Watcher::count_orphans_if_due(const Heap& heap) {
   // What a growing graph has saved, and what its hooks have captured, are orphans too.
   const bool is_explained = std::ranges::any_of(seen_.cases, [&](const auto& entry) {
     const std::optional<SlotFinding>& found = entry.second.latest;
-    return found && found->nodes > 0 && found->symptom != Symptom::swelling && found->diagnosis.finding.step == step &&
-           !*entry.second.was_used && seen_.trend_of(entry.first, found->symptom).grows;
+    return has_graph(found) && found->diagnosis.finding.step == step && !*entry.second.was_used &&
+           seen_.trend_of(entry.first, found->symptom).grows;
   });
   const bool has_more_strays = strays > std::exchange(search_.strays, strays) && !is_explained;
-  const bool has_time = spent_ <= allowance() / 4 + (Time::now() - started_) / 100;
+  const bool has_time = search_.spent <= allowance() / 4 + (Time::now() - started_) / 100;
   if (step < search_.next_step && !(has_more_strays && has_time)) return false;
   const auto blocks = nb::cast<std::int64_t>(nb::module_::import_("sys").attr("getallocatedblocks")()) -
                       std::ssize(heap.ids) - heap.merged - heap.atoms;
   const bool was_rising = std::max(seen_.held_orphans.last_rise(), seen_.bare_orphans.last_rise()) == search_.step;
   if (!was_rising && !has_more_strays && 4 * (blocks - search_.blocks) < step - search_.step) return false;
 
+  const std::chrono::nanoseconds start = thread_time();
   const OrphanCount count = count_orphans(host_, heap, roots_);
+  search_.spent += thread_time() - start;
   // Without tensors, garbage matters only if the collector is off.
   const std::int64_t held = count.held + (seen_.collector_is_on ? 0 : count.objects);
-  if (search_.step == 0) search_.first_held = held, search_.first_bare = count.bare;
+  // A graph that is kept for a later backward saves more and more tensors until then. So bare ones count only as far as
+  // no graph can have saved them, now or before.
+  constexpr std::int64_t saved_by_a_node = 2;
+  const bool keeps_graphs =
+      std::ranges::any_of(seen_.cases, [&](const auto& entry) { return has_graph(entry.second.highest); });
+  const std::int64_t unsaved = count.bare - (keeps_graphs ? saved_by_a_node * heap.nodes : 0);
+  search_.bare = std::min(count.bare, std::max(search_.bare, unsaved));
+  if (search_.step == 0) search_.first_held = held, search_.first_bare = search_.bare;
   seen_.held_orphans.add(step, held);
-  seen_.bare_orphans.add(step, count.bare);
+  seen_.bare_orphans.add(step, search_.bare);
   const bool rose = std::max(seen_.held_orphans.last_rise(), seen_.bare_orphans.last_rise()) == step;
   search_.next_step = step + std::max(least_wait, rose && !is_explained ? step / 4 : step / 2);
   search_.step = step;
@@ -314,12 +328,8 @@ bool Watcher::count_orphans_if_due(const Heap& heap) {
     explained = gained;
     return true;
   };
-  // A graph that is kept for a later backward saves more and more tensors until then.
-  constexpr std::int64_t saved_by_a_node = 2;
-  const bool keeps_graphs = std::ranges::any_of(seen_.cases, [](const auto& entry) { return *entry.second.was_used; });
-  const std::int64_t unsaved = count.bare - (keeps_graphs ? saved_by_a_node * heap.nodes : 0);
   return !is_explained && (is_news(seen_.held_orphans, held - search_.first_held, search_.explained_held) ||
-                           is_news(seen_.bare_orphans, unsaved - search_.first_bare, search_.explained_bare));
+                           is_news(seen_.bare_orphans, search_.bare - search_.first_bare, search_.explained_bare));
 }
 
 std::vector<std::string> Watcher::slots_past_the_cap() const {

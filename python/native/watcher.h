@@ -106,7 +106,8 @@ class Watcher {
   bool is_busy_ = false, is_closed_ = false, has_news_ = false, is_thorough_ = false, wants_next_step_ = false;
 
   struct OrphanSearch {
-    std::int64_t step = 0, next_step = 0, blocks = 0, strays = 0;
+    std::int64_t step = 0, next_step = 0, blocks = 0, strays = 0, bare = 0;
+    Time::duration spent = {};
     std::int64_t first_held = 0, first_bare = 0, explained_held = 0, explained_bare = 0;  // gains
   } search_;
 };

@@ -28,7 +28,6 @@ HARD = {
     "a lost reference that begins late": 1164,
     "a full buffer of losses that is sampled less and less often": 1199,
     "tensors that truncated backpropagation has saved": 2018,
-    "a leak that strikes in two pairs of steps": 2106,
 }
 
 
