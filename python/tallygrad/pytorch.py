@@ -18,7 +18,7 @@ class Reader:
         self.torch = torch
         # In a node's metadata: its first step in this watch, and then the slots that have held it.
         self.key = f"tallygrad {next(readers)}"
-        self.tensor_type = torch.Tensor
+        self.tensor_type, self.parameter_type = torch.Tensor, torch.nn.Parameter
         # A subclass or a mode would otherwise see, and might change, what we read.
         self.unhooked = torch._C.DisableTorchFunction
         self.accumulator = torch._C._functions.AccumulateGrad
@@ -41,7 +41,7 @@ class Reader:
             viewed = tensor.numel() * tensor.element_size() if identity else 0
             device = str(tensor.device) if identity and not tensor.is_cpu else None
             if not tensor.requires_grad:
-                return identity, size, viewed, device, False, False, None, None
+                return identity, size, viewed, device, issubclass(type(tensor), self.parameter_type), False, None, None
             # To ask a view for its node may make a new one, so we never ask one, and take its base's.
             if tensor._base is not None:
                 return identity, size, viewed, device, False, True, None, tensor._backward_hooks

@@ -43,6 +43,16 @@ def test_a_sound_step_is_flat():
     tallygrad.assert_no_growth(loop.sound)
 
 
+def test_frozen_parameters_count_as_parameters():
+    def parameters_in(report):
+        return str(report).split(" = parameters ")[1].split(" + ")[0]
+
+    loop = Loop()
+    trained = parameters_in(tallygrad.check_growth(loop.sound))
+    loop.model[0].requires_grad_(False)
+    assert parameters_in(tallygrad.check_growth(loop.sound)) == trained
+
+
 def test_a_finding():
     loop = Loop()
     report = tallygrad.check_growth(loop.summing, steps=20)
