@@ -209,7 +209,7 @@ void Watcher::record(SlotId id) {
   add(slot.contents, contents_of(slot.now));
   add(slot.bytes, slot.now.bytes);
   if (!slot.is_past_the_cap) add(slot.nodes, slot.now.old_nodes);
-  slot.has_risen = slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
+  slot.has_risen |= slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
 }
 
 // Whether it has just risen again. A slot whose places multiply belongs to objects that another slot keeps, unless
@@ -304,8 +304,9 @@ bool Watcher::count_orphans_if_due(const Heap& heap) {
   const std::chrono::nanoseconds start = thread_time();
   const OrphanCount count = count_orphans(host_, heap, roots_);
   search_.spent += thread_time() - start;
-  // Without tensors, garbage matters only if the collector is off.
-  const std::int64_t held = count.held + (seen_.collector_is_on ? 0 : count.objects);
+  // Without tensors, garbage matters only if the collector is off, and then not by the few objects that caches add.
+  constexpr std::int64_t objects_like_a_tensor = 8;
+  const std::int64_t held = count.held + (seen_.collector_is_on ? 0 : count.objects / objects_like_a_tensor);
   // A graph that is kept for a later backward saves more and more tensors until then. So bare ones count only as far as
   // no graph can have saved them, now or before.
   constexpr std::int64_t saved_by_a_node = 2;
