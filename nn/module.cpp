@@ -1,5 +1,7 @@
 #include "tally/nn/module.h"
 
+#include <typeinfo>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "tally/engine/autograd/grad_mode.h"
@@ -19,17 +21,40 @@ void detail::walk(nn::Module& root, const std::function<void(Member, const std::
     void buffer(const std::string& name, Tensor& tensor) override { found(Member::buffer, name, tensor); }
     void found(Member member, const std::string& name, Tensor& tensor) const {
       if (on_tensor && tensor.defined()) on_tensor(member, prefix + name, tensor);
+      // The breakdown has no other way to know one that never required grad.
+      if (member == Member::parameter && tensor.defined() && tensor.is_leaf()) impl(tensor).is_parameter = true;
     }
     void module(const std::string& name, nn::Module& child) override {
-      if (on_module) on_module(child);
       const std::string outer = std::exchange(prefix, prefix + name + ".");
       child.visit(*this);
       prefix = outer;
+      if (on_module) on_module(child);
     }
   } walker;
   walker.on_tensor = on_tensor;
   walker.on_module = on_module;
   root.visit(walker);
+}
+
+void detail::unshare_members(nn::Module& copy, const nn::Module& original) {
+  if (typeid(copy) != typeid(original))
+    fail("clone", "expected a module under its own type, got a reference to a base class. Cast it first");
+  std::unordered_set<const Tensor*> originals;
+  walk(const_cast<nn::Module&>(original), [&](Member /*member*/, const std::string& name, Tensor& tensor) {
+    if (!tensor.is_leaf()) fail("clone", "expected {} to be a leaf, got a {} result", name, tensor.grad_fn_name());
+    originals.insert(&tensor);
+  });
+  std::unordered_map<const Object*, Tensor> copies;
+  walk(copy, [&](Member /*member*/, const std::string& name, Tensor& tensor) {
+    if (originals.contains(&tensor))
+      fail("clone", "expected members held by value, got {} shared between copies", name);
+    Tensor& own = copies[tensor.ref().object()];
+    if (!own.defined()) {
+      own = copy_of("clone", tensor, tensor.dtype(), tensor.device()).requires_grad_(tensor.requires_grad());
+      copies[own.ref().object()] = own;  // a child that `visit` lists twice comes round again
+    }
+    tensor = own;
+  });
 }
 
 namespace nn {
@@ -77,6 +102,12 @@ Tensors Module::parameters() const {
   return tensors;
 }
 
+void Module::apply(const std::function<void(Module&)>& function) {
+  if (!function) detail::fail("apply", "expected a function, got an empty one");
+  detail::walk(*this, {}, function);
+  function(*this);
+}
+
 void Module::zero_grad() const {
   for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }
@@ -95,15 +126,23 @@ void Module::to(DType dtype) {
   convert_members(*this, [&](const Tensor& t) { return is_floating_point(t.dtype()) ? t.to(dtype) : t; });
 }
 
+Tensor Module::run_forward_pre_hooks(Tensor input) const {
+  for (const Ref<detail::Hook>& hook : hooks_.on(before_forward)) {
+    if (Tensor replacement = hook->call({}, input); replacement.defined()) input = std::move(replacement);
+  }
+  return input;
+}
+
 Tensor Module::run_forward_hooks(const Tensor& input, Tensor output) const {
-  for (const Ref<detail::Hook>& hook : hooks_.on()) {
+  for (const Ref<detail::Hook>& hook : hooks_.on(after_forward)) {
     if (Tensor replacement = hook->call(input, output); replacement.defined()) output = std::move(replacement);
   }
   return output;
 }
 
 Tensor Layer::operator()(Tensor input) {
-  if (hooks_.on().empty()) return forward(std::move(input));  // so that its buffer can be reused
+  if (hooks_.empty()) return forward(std::move(input));  // so that its buffer can be reused
+  input = run_forward_pre_hooks(std::move(input));
   return run_forward_hooks(input, forward(input));
 }
 

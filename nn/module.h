@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "tally/engine/autograd/function.h"
 #include "tally/engine/tensor/tensor.h"
 
 namespace tally::nn {
@@ -33,7 +35,8 @@ class Visitor {
   ~Visitor() = default;
 };
 
-// A copyable value that lists its members in `visit`. A copy shares the original's tensors, as a copied Tensor does.
+// A copyable value that lists its members in `visit`. A copy shares the original's tensors, as a copied Tensor does,
+// so training one trains both. clone() gives a module with tensors of its own.
 class Module {
  public:
   Module() = default;
@@ -55,6 +58,14 @@ class Module {
   // Copies values in, converted to each member's type and device. If it throws, the module is unchanged.
   IncompatibleKeys load_state_dict(const StateDict& state, const LoadStateOptions& options = {});
 
+  // Calls `function` on each module below this one, children first, and then on this one.
+  void apply(const std::function<void(Module&)>& function);
+  // The above would hide tally::apply<F> from a module's own methods.
+  template <std::derived_from<Function> F, class... Args>
+  static Tensors apply(const Tensors& inputs, Args&&... args) {
+    return tally::apply<F>(inputs, std::forward<Args>(args)...);
+  }
+
   void zero_grad() const;  // drops the gradients
   void train(bool training = true);
   void eval() { train(false); }
@@ -69,14 +80,22 @@ class Module {
   template <class F>
   HookHandle register_forward_hook(F&& hook) {
     static_assert(std::invocable<F&, const Tensor&, const Tensor&>, "a forward hook takes (input, output)");
-    return hooks_.add(detail::make_hook(std::forward<F>(hook)));
+    return hooks_.add(detail::make_hook(std::forward<F>(hook)), after_forward);
+  }
+  // `hook(input)` runs before each call, and may return a replacement for the input.
+  template <class F>
+  HookHandle register_forward_pre_hook(F&& hook) {
+    static_assert(std::invocable<F&, const Tensor&>, "a forward pre-hook takes (input)");
+    return hooks_.add(detail::make_hook(std::forward<F>(hook)), before_forward);
   }
 
-  // A module that is not a Layer and offers hooks calls this in its operator(), and makes the above public.
+  // A module that is not a Layer and offers hooks calls these in its operator(), and makes the above public.
+  Tensor run_forward_pre_hooks(Tensor input) const;
   Tensor run_forward_hooks(const Tensor& input, Tensor output) const;
 
  private:
   friend class Layer;
+  static constexpr std::size_t after_forward = 0, before_forward = 1;  // a hook's place in hooks_
 
   bool training_ = true;
   detail::HookList hooks_;
@@ -86,8 +105,26 @@ class Module {
 class Layer : public Module {
  public:
   using Module::register_forward_hook;
+  using Module::register_forward_pre_hook;
   Tensor operator()(Tensor input);
   virtual Tensor forward(Tensor input) = 0;
 };
+
+}  // namespace tally::nn
+
+namespace tally::detail {
+void unshare_members(nn::Module& copy, const nn::Module& original);
+}
+
+namespace tally::nn {
+
+// A copy with parameters and buffers of its own, and no gradients. Those that are tied stay tied within it, and frozen
+// ones stay frozen. A tensor that `visit` does not list is still shared, as are the module's hooks.
+template <std::derived_from<Module> M>
+M clone(const M& module) {
+  M copy = module;
+  detail::unshare_members(copy, module);
+  return copy;
+}
 
 }  // namespace tally::nn

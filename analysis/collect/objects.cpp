@@ -175,7 +175,7 @@ void mark_hidden_captures(std::span<Vertex> vertices, std::span<const Link> link
   }
   for (VertexId id = 0; id < vertices.size(); ++id) {
     if (vertices[id].kind == VertexKind::hook)
-      vertices[id].hides_captures = static_cast<const Hook&>(*objects[id]).owning_bytes() > seen_bytes[id];
+      vertices[id].hides_captures = static_cast<const Callback&>(*objects[id]).owning_bytes() > seen_bytes[id];
   }
 }
 

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "tally/analysis/collect/survivors.h"
-#include "tally/engine/tensor/impl.h"
+#include "tally/engine/autograd/saved.h"
 
 namespace tally::detail {
 namespace {
@@ -13,7 +13,7 @@ struct ThreadState {
   const void* loop_frame = nullptr;
   int hook_depth = 0;
   int operation_depth = 0;
-  bool in_derivative = false;  // a built-in one, which keeps nothing that it stores
+  bool in_derivative = false;  // a built-in one, which calls no pack hook and so keeps nothing that it stores
   StackId operation_site = 0;  // of the innermost operation, or 0 after one inside it
   Ancestor ancestor = {};      // the largest of what the outermost operation has read
   // The last new tensor that was stored, and its storage and node, by ObjectKind.
@@ -222,7 +222,7 @@ void Tracer::history_used(const Handle& input, const Object& node) noexcept {
 void Tracer::operation_begins(const char* name, const Object* node) noexcept {
   if (!this_thread.in_derivative) this_thread.operation_site = capture_stack();
   if (this_thread.operation_depth++ > 0) return;
-  this_thread.in_derivative = node && !static_cast<const Node*>(node)->is_users;
+  this_thread.in_derivative = node && !static_cast<const Node*>(node)->is_users && !active_packer;
   this_thread.ancestor = {};
   heap.begin(name, node);
 }

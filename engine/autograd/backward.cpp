@@ -5,6 +5,7 @@
 
 #include "tally/engine/autograd/autograd.h"
 #include "tally/engine/autograd/context.h"
+#include "tally/engine/autograd/saved.h"
 #include "tally/engine/ops/accumulate.h"
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/tensor/checks.h"
@@ -127,8 +128,11 @@ void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
 
   if (std::any_of(grads.begin(), grads.end(), [](const Tensor& gradient) { return gradient.defined(); })) {
     if (node.saved_released) fail_second_backward(name_, node, carried_over_);
+    Vector<Saved> copies;  // made first, so that an observer takes the user's hooks for no part of the derivative
+    for (std::size_t i = 0; node.may_be_packed && i < node.saved.size(); ++i)
+      copies.push_back(unpacked(node.saved[i], *this));
     const ObservedOperation observed(node.name, &node);
-    Backward context(*this, node, grads);
+    Backward context(*this, node, grads, node.may_be_packed ? copies : node.saved);
     node.backward(context);
   }
   if (node.ran_at.load(std::memory_order_relaxed) == 0) node.ran_at.store(started_at_, std::memory_order_relaxed);
@@ -142,6 +146,8 @@ void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
 Tensors Pass::run() {
   while (!frontier_.empty()) {
     auto& [node, grads] = frontier_.begin()->second;
+    // A checkpoint is older than its nodes, so none is left to run for one that is younger than this.
+    if (!recomputed.empty()) recomputed.erase(recomputed.upper_bound(node->serial()), recomputed.end());
     for (std::size_t output = 0; !postponed_.empty() && output < grads.size(); ++output)
       postponed_.flush({node, output});
     if (node->listeners() || !targets_.empty()) {

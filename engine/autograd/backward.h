@@ -26,6 +26,9 @@ class Pass {
   // That gradient, if a kernel may add something like `like` to it in place; otherwise undefined.
   Tensor accumulator(const Edge& edge, const Tensor& like);
 
+  // What checkpoints have computed again and no node has taken yet, by the checkpoint's serial number.
+  std::map<std::uint64_t, Vector<Saved>> recomputed;
+
  private:
   friend class Backward;
 

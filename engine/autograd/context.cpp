@@ -2,8 +2,8 @@
 
 #include "tally/engine/autograd/autograd.h"
 #include "tally/engine/autograd/backward.h"
+#include "tally/engine/autograd/saved.h"
 #include "tally/engine/ops/ops.h"
-#include "tally/engine/tensor/impl.h"
 
 namespace tally::detail {
 
@@ -25,13 +25,10 @@ Tensor Backward::grad_or_zeros(std::size_t output) {
 }
 
 Tensor Backward::saved(int slot) const {
-  for (const Saved& kept : node_.saved) {
+  for (const Saved& kept : saved_) {
     if (kept.slot != slot) continue;
     if (kept.storage->version != kept.version) fail_modified_in_place(node_, kept, pass_.carried_over_);
-    auto value = make<TensorImpl>(kept.storage, kept.layout, kept.dtype);
-    value->view = ViewOrigin{true, kept.storage->recorded_writes};
-    if (is_grad_enabled()) value->edge = kept.is_own_output ? Edge{Ref<Node>(&node_), kept.edge.output} : kept.edge;
-    return Access::wrap(std::move(value));
+    return tensor_from(kept, is_grad_enabled() ? &node_ : nullptr);
   }
   return {};
 }
@@ -39,7 +36,7 @@ Tensor Backward::saved(int slot) const {
 Tensor Backward::take_saved(int slot) {
   Tensor value = saved(slot);
   if (pass_.retain_graph_ || is_grad_enabled()) return value;
-  for (Saved& kept : node_.saved) {
+  for (Saved& kept : saved_) {
     if (kept.slot != slot) continue;
     node_.saved_released = true;  // at once, in case the derivative throws
     kept.storage.reset();

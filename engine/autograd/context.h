@@ -11,7 +11,9 @@ class Pass;
 
 class Backward {
  public:
-  Backward(Pass& pass, Node& node, SmallArray<Tensor, 1>& grads) : pass_(pass), node_(node), grads_(grads) {}
+  // `saved` is the node's own list, or an unpacked copy.
+  Backward(Pass& pass, Node& node, SmallArray<Tensor, 1>& grads, Vector<Saved>& saved)
+      : pass_(pass), node_(node), grads_(grads), saved_(saved) {}
 
   // The gradient of an output. Where there are several, some may be undefined, which stands for zero.
   Tensor& grad(std::size_t output = 0) { return grads_[output]; }
@@ -41,6 +43,7 @@ class Backward {
   Pass& pass_;
   Node& node_;
   SmallArray<Tensor, 1>& grads_;
+  Vector<Saved>& saved_;
 };
 
 }  // namespace tally::detail

@@ -1,5 +1,6 @@
 #include "tally/engine/autograd/hook.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "tally/engine/core/spin_lock.h"
@@ -33,6 +34,11 @@ std::vector<Ref<Hook>> HookList::on(std::size_t output) const {
     if (slot->hook && slot->output == output) hooks.push_back(slot->hook);
   }
   return hooks;
+}
+
+bool HookList::empty() const {
+  const std::lock_guard guard(hook_lock);
+  return std::ranges::none_of(slots_, [](const auto& slot) { return static_cast<bool>(slot->hook); });
 }
 
 void HookList::list_edges(EdgeVisitor& visit) const {

@@ -13,13 +13,18 @@ class Tensor;
 
 namespace detail {
 
-class Hook : public Object {
+// Something of the user's that the engine keeps, to call later.
+class Callback : public Object {
  public:
-  Hook() : Object(detail::EngineKind{ObjectKind::hook}) {}
-  // `value` is a gradient, or a module's output from `input`. Returns its replacement, or an undefined Tensor.
-  virtual Tensor call(const Tensor& input, const Tensor& value) = 0;
+  Callback() : Object(detail::EngineKind{ObjectKind::hook}) {}
   // The size of its callable, if that may own something.
   virtual std::size_t owning_bytes() const = 0;
+};
+
+class Hook : public Callback {
+ public:
+  // `value` is a gradient, or a module's output from `input`. Returns its replacement, or an undefined Tensor.
+  virtual Tensor call(const Tensor& input, const Tensor& value) = 0;
   std::string describe() const override { return "Hook"; }
 };
 
@@ -49,6 +54,7 @@ class HookList {
   HookHandle add(Ref<Hook> hook, std::size_t output = 0);
   // The hooks on one output, in order of registration. It is a copy, so that a hook may add or remove hooks.
   std::vector<Ref<Hook>> on(std::size_t output = 0) const;
+  bool empty() const;
   void list_edges(EdgeVisitor& visit) const;
 
  private:

@@ -37,7 +37,7 @@ bool Node::remove_receiver(TensorImpl& tensor) {
 void Node::list_edges(EdgeVisitor& visit) const {
   for (const Edge& input : inputs) visit(input.node, "input");
   for (const Saved& value : saved) {
-    visit(value.storage, "saved");
+    visit(value.memory(), "saved");
     visit(value.edge.node, "input");
   }
   if (const Listeners* own = listeners()) own->hooks.list_edges(visit);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <mutex>
 
+#include "tally/engine/autograd/saved_hooks.h"
 #include "tally/engine/core/small_array.h"
 #include "tally/engine/tensor/layout.h"
 #include "tally/engine/tensor/storage.h"
@@ -38,6 +39,9 @@ struct Saved {
   std::uint32_t version = 0;
   Edge edge;                   // of an input
   bool is_own_output = false;  // then edge.output alone is set, since an edge would be a cycle
+  Ref<Packed> packed = {};     // in place of the storage
+
+  const AnyRef& memory() const { return packed ? static_cast<const AnyRef&>(packed) : storage; }
 };
 
 // Who listens to the gradients that arrive at a node.
@@ -75,6 +79,7 @@ class Node : public Object {
   SmallArray<Signature, 1> outputs;
   Vector<Saved> saved;
   bool saved_released = false;
+  bool may_be_packed = false;
   bool has_zero_derivative = false;       // so it has no use for a gradient
   bool is_users = false;                  // its derivative is a Function's
   std::atomic<std::uint64_t> ran_at = 0;  // the newest serial number when a backward first ran it

@@ -1,5 +1,7 @@
 #include "tally/engine/autograd/op.h"
 
+#include "tally/engine/autograd/saved.h"
+
 namespace tally::detail {
 
 Op::Op(const char* name, std::initializer_list<const Tensor*> inputs) : observed_(name), name_(name) {
@@ -29,9 +31,8 @@ void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
 }
 
 Saved& Op::keep(int slot, const Tensor& value) {
-  const TensorImpl& source = impl(value);
   if (saved_.empty()) saved_.reserve(2);
-  return saved_.emplace_back(Saved{slot, source.storage, source.layout, source.dtype, source.storage->version, {}});
+  return saved_.emplace_back(saved_from(slot, value));
 }
 
 void Op::save(int slot, const Tensor& value) {
@@ -89,6 +90,10 @@ void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
     output.edge = {node, i};
     if (retains_grad) node->add_receiver(output);
   }
+  if (!active_packer) return;
+  // Only now do the outputs have their values and their history.
+  node->may_be_packed = true;
+  for (Saved& kept : node->saved) pack(kept, tensor_from(kept, node.get()));
 }
 
 }  // namespace tally::detail

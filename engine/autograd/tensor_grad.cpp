@@ -89,13 +89,13 @@ Tensor Tensor::requires_grad_(bool wanted) const {
     leaf->outputs[0] = self.signature();
     leaf->add_receiver(self);
     self.edge = {std::move(leaf), 0};
-    self.view.reset();  // its history starts here, so its base's no longer matters
+    self.view.reset();         // its history starts here, so its base's no longer matters
+    self.is_parameter = true;  // also once it is frozen
   } else {
     if (!is_leaf()) fail("requires_grad_", "expected a leaf, got the result of {}. Use detach()", grad_fn_name());
     self.edge.node->remove_receiver(self);
     self.frozen = std::exchange(self.edge, {}).node;
   }
-  self.is_parameter = wanted;
   return *this;
 }
 

@@ -11,7 +11,7 @@ namespace tally {
 
 // Every reserved byte, under one name. Shared storage counts once, under the first name that fits it.
 struct MemoryBreakdown {
-  std::int64_t parameters = 0;  // leaves that require grad
+  std::int64_t parameters = 0;  // leaves that require grad or did, and modules' other parameters
   std::int64_t gradients = 0;
   std::int64_t optimizer_state = 0;
   std::int64_t other_tensors = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <memory>
 #include <string_view>
 
 #include "tally/engine/core/bytes.h"
@@ -77,7 +78,13 @@ void install_runtime(Device device, kernels::Driver& driver, kernels::Backend& b
 
 Block* Runtime::allocate(const char* operation, std::size_t bytes) {
   try {
-    if (Block* block = allocator.allocate(bytes, memory_caching())) return block;
+    if (Block* block = allocator.allocate(bytes, memory_caching())) {
+      if (!after_allocation) return block;
+      const auto give_back = [this](Block* unused) { allocator.free(unused); };
+      std::unique_ptr<Block, decltype(give_back)> held(block, give_back);
+      after_allocation();
+      return held.release();
+    }
   } catch (const kernels::Failure& failure) {  // the driver is broken, not full
     fail(operation, "{}", failure.what());
   }

@@ -15,7 +15,8 @@ using kernels::Backend;
 struct Runtime {
   Device device;
   CachingAllocator allocator;
-  kernels::Backend* backend;  // null on meta, which does no arithmetic
+  kernels::Backend* backend;                    // null on meta, which does no arithmetic
+  std::function<void()> after_allocation = {};  // for will_it_fit(), which looks at the moment of the peak
 
   // Throws OutOfMemory in the name of `operation`.
   Block* allocate(const char* operation, std::size_t bytes);

@@ -1,16 +1,13 @@
 // New tensors.
-#include <atomic>
-
 #include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace {
 
 using kernels::Random;
-
-constinit std::atomic<std::uint64_t> random_seed = 0, random_draws = 0;
 
 Tensor create(const char* name, const Dims& sizes, const TensorOptions& options, DType otherwise = DType::f32) {
   const DType dtype = options.dtype.value_or(otherwise);
@@ -33,8 +30,8 @@ Tensor filled(const char* name, const Dims& sizes, Operand value, const TensorOp
 Tensor drawn(const char* name, Tensor result, Random::Distribution distribution, std::int64_t low = 0,
              std::int64_t high = 0) {
   if (distribution != Random::integers) detail::check_floating(name, result);
-  const Random call = {distribution, result.dtype(), result.numel(),         random_seed, random_draws++,
-                       low,          high,           detail::address(result)};
+  const auto [seed, number] = detail::next_draw();
+  const Random call = {distribution, result.dtype(), result.numel(), seed, number, low, high, detail::address(result)};
   if (call.count > 0) detail::launch(name, result.device(), &kernels::Backend::random, call);
   return result;
 }
@@ -92,11 +89,6 @@ Tensor arange(std::int64_t start, std::int64_t end, std::int64_t step, const Ten
     if (count > 0) backend.upload(detail::address(result), values.data(), values.size() * sizeof(values[0]));
   });
   return converted("arange", result, options);
-}
-
-void manual_seed(std::uint64_t seed) {
-  random_seed = seed;
-  random_draws = 0;
 }
 
 Tensor rand(const Dims& sizes, const TensorOptions& options) {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "tally/analysis/collect/check.h"
+#include "tally/analysis/collect/fit.h"
 #include "tally/analysis/collect/memory_history.h"
 #include "tally/analysis/collect/ownership.h"
 #include "tally/engine/autograd/autograd.h"
 #include "tally/engine/autograd/function.h"
 #include "tally/engine/autograd/grad_mode.h"
+#include "tally/engine/autograd/saved_hooks.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/error.h"
 #include "tally/engine/core/ledger.h"
@@ -15,7 +17,9 @@
 #include "tally/engine/memory/cuda.h"
 #include "tally/engine/memory/memory.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/tensor.h"
+#include "tally/nn/checkpoint.h"
 #include "tally/nn/data/images.h"
 #include "tally/nn/data/text.h"
 #include "tally/nn/gru.h"

@@ -1,0 +1,30 @@
+// A value that is kept for backward, as it is or packed.
+#pragma once
+
+#include "tally/engine/autograd/saved_hooks.h"
+#include "tally/engine/tensor/impl.h"
+
+namespace tally::detail {
+
+extern constinit thread_local const Packer* active_packer;
+
+// With no edge.
+inline Saved saved_from(int slot, const Tensor& value) {
+  const TensorImpl& source = impl(value);
+  return {slot, source.storage, source.layout, source.dtype, source.storage->version, {}};
+}
+
+// A new tensor object on the value's memory. It has its history too if `owner`, the node that saved it, is given.
+inline Tensor tensor_from(const Saved& kept, Node* owner = nullptr) {
+  auto value = make<TensorImpl>(kept.storage, kept.layout, kept.dtype);
+  value->view = ViewOrigin{true, kept.storage->recorded_writes};
+  if (owner) value->edge = kept.is_own_output ? Edge{Ref<Node>(owner), kept.edge.output} : kept.edge;
+  return Access::wrap(std::move(value));
+}
+
+// Lets the active packer, if any, replace the storage. `value` is the same as a tensor.
+void pack(Saved& kept, const Tensor& value);
+// A copy that has a storage.
+Saved unpacked(Saved kept, Pass& pass);
+
+}  // namespace tally::detail

@@ -1,0 +1,105 @@
+// The first run records its graph as usual, but each saved tensor is packed as a mere number: the first, the second...
+// To unpack one, the function runs again and this time the tensors are collected. Backward only ever walks the first
+// graph, so grad(), higher derivatives and captured parameters need nothing special.
+#include "tally/nn/checkpoint.h"
+
+#include "tally/engine/autograd/backward.h"
+#include "tally/engine/autograd/saved.h"
+#include "tally/engine/ops/random.h"
+
+namespace tally::detail {
+namespace {
+
+struct Checkpoint final : Callback {
+  void set_function(const std::function<Tensors(const Tensors&)>& original, std::size_t bytes);
+  Vector<Saved> run_again(Pass& pass) const;
+  void list_edges(EdgeVisitor& visit) const override {
+    for (const Saved& input : inputs) visit(input.memory(), "saved");
+  }
+  std::size_t owning_bytes() const override { return function_bytes + inputs.size() * sizeof(Handle); }
+  std::string describe() const override { return "Checkpoint"; }
+
+  std::function<Tensors(const Tensors&)> function;
+  std::size_t function_bytes = 0;
+  Vector<Saved> inputs;  // the defined ones, whose slot is their position
+  Vector<bool> requires_grad;
+  Vector<Draw> draws;
+  std::size_t saves = 0;
+  bool finished = false;  // the function may itself call grad(), and so be run again before it has returned
+};
+
+void check_unchanged(const Saved& kept, const char* which) {
+  if (kept.storage->version == kept.version) return;
+  fail("checkpoint", "expected {} to stay as it was, got one ({}{}) modified in place. Work on a clone()", which,
+       kept.dtype, kept.layout.sizes);
+}
+
+// As for a hook, the copy shows an observer which handles the function holds.
+void Checkpoint::set_function(const std::function<Tensors(const Tensors&)>& original, std::size_t bytes) {
+  const auto end = [this](Observer* watcher) { watcher->hook_ends(this); };
+  const std::unique_ptr<Observer, decltype(end)> watcher(observer(), end);
+  if (watcher) watcher->hook_begins();
+  function = original;
+  function_bytes = bytes;
+}
+
+Vector<Saved> Checkpoint::run_again(Pass& pass) const {
+  Tensors arguments(requires_grad.size());
+  for (const Saved& input : inputs) {
+    const Saved kept = unpacked(input, pass);
+    check_unchanged(kept, "each input");
+    arguments[kept.slot] = tensor_from(kept).requires_grad_(requires_grad[kept.slot]);
+    impl(arguments[kept.slot]).is_parameter = false;
+  }
+  Vector<Saved> values;
+  const Packer collect([&](const Tensor& value) {
+    values.push_back(saved_from(0, value));
+    return nullptr;
+  });
+  const DrawLog replay(draws);
+  const EnableGrad recording;
+  function(arguments);
+  if (finished ? values.size() != saves : values.size() < saves) {
+    fail("checkpoint", "expected the function to save {} tensors again, got {}. It must compute the same both times",
+         saves, values.size());
+  }
+  return values;
+}
+
+struct Dropped final : Packed {
+  explicit Dropped(const Ref<Checkpoint>& owner) : checkpoint(owner), index(owner->saves++) {}
+  Tensor unpack(Pass& pass) const override {
+    const std::uint64_t key = checkpoint->serial();
+    if (!pass.recomputed.contains(key)) pass.recomputed.emplace(key, checkpoint->run_again(pass));
+    const Saved kept = std::move(pass.recomputed[key][index]);
+    check_unchanged(kept, "each tensor that is saved for backward");
+    return tensor_from(kept);
+  }
+  void list_edges(EdgeVisitor& visit) const override { visit(checkpoint, "checkpoint"); }
+  std::string describe() const override { return "Tensor to recompute"; }
+
+  Ref<Checkpoint> checkpoint;
+  std::size_t index;
+};
+
+}  // namespace
+
+Tensors run_checkpoint(const std::function<Tensors(const Tensors&)>& function, std::size_t owning_bytes,
+                       const Tensors& inputs) {
+  if (!function) fail("checkpoint", "expected a function, got an empty one");
+  if (!is_grad_enabled()) return function(inputs);
+  const Ref<Checkpoint> self = make<Checkpoint>();
+  self->set_function(function, owning_bytes);
+  for (const Tensor& input : inputs) {
+    // Packed by any outer checkpoint or hook, which is how they nest.
+    if (input.defined()) pack(self->inputs.emplace_back(saved_from(std::ssize(self->requires_grad), input)), input);
+    self->requires_grad.push_back(input.defined() && input.requires_grad());
+  }
+  const Packer drop([&](const Tensor& /*value*/) { return make<Dropped>(self); });
+  const DrawLog record(&self->draws);
+  Tensors outputs = function(inputs);
+  self->finished = true;
+  return outputs;
+}
+
+}  // namespace tally::detail
