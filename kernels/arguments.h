@@ -77,6 +77,7 @@ struct TopK {
 
 // gather:      out[o, j, i] = in[o, index[o, j, i], i]     `in` is [outer, length, inner], `out` [outer, count, inner]
 // scatter_add: out[o, index[o, j, i], i] += in[o, j, i]    the other way round
+// put:         out[o, index[o, j, i], i] = in[o, j, i]     where indices repeat, the last j wins
 // An index equal to `ignored` gathers 0 and adds nothing. Any other outside [0, length) is a Failure, which a GPU
 // throws at the next `download` or `synchronize`.
 struct Indexed {

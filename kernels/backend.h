@@ -73,6 +73,8 @@ class Backend {
     map(scratch, {Formula::identity, x.dtype, 1, &size, x.out, &stride, {}});
     scatter_add(scratch, x);
   }
+  // If it throws, it has written nothing.
+  virtual void put(Scratch&, const Indexed&) = 0;
   virtual void matmul(Scratch&, const Matmul&) = 0;
   virtual void max_pool(Scratch&, const MaxPool&) = 0;
 

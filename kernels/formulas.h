@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tally/kernels/activations.h"
 #include "tally/kernels/scalar.h"
 
 namespace tally::kernels {

@@ -54,11 +54,11 @@ void Op::check_writable(const Tensor& target) const {
   }
   if (!is_grad_enabled()) return;
   if (self.view && (self.view->base_requires_grad || recording())) {
-    fail(
-        name_,
-        "expected to write to a tensor of its own, got a view (shape {}) with gradients involved. Use the out-of-place "
-        "form, clone() the view, or write under NoGrad",
-        self.layout.sizes);
+    fail(name_,
+         "expected to write to a tensor of its own, got a view (shape {}) with gradients involved. Write to its base "
+         "with select_scatter_, slice_scatter_, scatter_ or index_copy_, use the out-of-place form, clone() the view, "
+         "or write under NoGrad",
+         self.layout.sizes);
   }
   if (self.edge.node && self.edge.node->is_leaf()) {
     fail(name_, "expected to write under NoGrad, got a leaf that requires grad (shape {}) in grad mode",

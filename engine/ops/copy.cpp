@@ -89,6 +89,24 @@ Tensor Tensor::to(Device device, DType dtype) const {
   return self.device() == device && self.dtype == dtype ? *this : copied("to", *this, device, dtype);
 }
 
+Tensor Tensor::repeat(const Dims& counts) const {
+  Dims shape = impl(*this, "repeat").layout.sizes;
+  if (counts.size() < shape.size() || std::ranges::any_of(counts, [](std::int64_t count) { return count < 0; })) {
+    fail("repeat", "expected a count of 0 or more for each dimension of {}, got {}", shape, counts);
+  }
+  while (shape.size() < counts.size()) shape.insert(0, 1);
+  Tensor result = *this;
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    if (counts[d] == 1) continue;
+    const Dims copies = {detail::product(shape, 0, d), counts[d], detail::product(shape, d)};
+    detail::check_shape("repeat", {shape[d], counts[d]});
+    shape[d] *= counts[d];
+    detail::check_shape("repeat", shape);
+    result = result.reshape({copies[0], 1, copies[2]}).expand(copies).clone();
+  }
+  return detail::unviewed((result.is_same(*this) ? clone() : result).view(shape));
+}
+
 Tensor Tensor::copy_(const Tensor& source) const { return overwrite("copy_", *this, source); }
 Tensor Tensor::fill_(Operand value) const { return overwrite("fill_", *this, std::move(value)); }
 Tensor Tensor::zero_() const { return overwrite("zero_", *this, 0); }

@@ -1,5 +1,6 @@
 // Element-wise operations: each formula beside its partial derivatives, and what those need saved.
 #include <cmath>
+#include <numbers>
 
 #include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
@@ -73,6 +74,10 @@ constexpr Rule sign = {"sign", Formula::sign};
 constexpr Rule exp = {"exp", Formula::exp, {Y, [](Terms& t) { return take_g(t) * take_y(t); }}};
 constexpr Rule log = {"log", Formula::log, {A, [](Terms& t) { return take_g(t) / t.a; }}};
 constexpr Rule sqrt = {"sqrt", Formula::sqrt, {Y, [](Terms& t) { return take_g(t) / t.y * 0.5; }}};
+constexpr Rule rsqrt = {"rsqrt", Formula::rsqrt, {Y, [](Terms& t) { return take_g(t) * t.y * t.y * t.y * -0.5; }}};
+constexpr Rule log1p = {"log1p", Formula::log1p, {A, [](Terms& t) { return take_g(t) / (t.a + 1); }}};
+constexpr Rule erf = {"erf", Formula::erf,
+    {A, [](Terms& t) { return take_g(t) * (-t.x().square()).exp() * (2 * std::numbers::inv_sqrtpi); }}};
 constexpr Rule square = {"square", Formula::mul,
     {A, [](Terms& t) { return std::move(t.a) * (take_unexpanded_g(t) * 2); }}};
 constexpr Rule sin = {"sin", Formula::sin, {A, [](Terms& t) { return take_g(t) * t.x().cos(); }}};
@@ -139,6 +144,9 @@ TALLY_UNARY(cos)
 TALLY_UNARY(tanh)
 TALLY_UNARY(sigmoid)
 TALLY_UNARY(relu)
+TALLY_UNARY(erf)
+TALLY_UNARY(log1p)
+TALLY_UNARY(rsqrt)
 #undef TALLY_UNARY
 
 Tensor operator+(Operand a, Operand b) { return map(rules::add, std::move(a), std::move(b)); }

@@ -88,4 +88,10 @@ ValuesAndIndices Tensor::topk(std::int64_t k, const TopKOptions& options) const 
   return best({.name = "topk", .largest = options.largest, .k = k, .nan_first = false}, *this, options.dim);
 }
 
+ValuesAndIndices Tensor::sort(const SortOptions& options) const {
+  const Dims& all = impl(*this, "sort").layout.sizes;
+  const std::int64_t length = detail::axis_of(all, detail::wrap_dim("sort", options.dim, all.size())).length;
+  return best({.name = "sort", .largest = options.descending, .k = length, .nan_first = false}, *this, options.dim);
+}
+
 }  // namespace tally

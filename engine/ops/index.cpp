@@ -1,5 +1,6 @@
 #include "tally/engine/ops/index.h"
 
+#include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/tensor/checks.h"
 
@@ -27,6 +28,82 @@ Tensor scatter_add(const Tensor& gathered, const Tensor& index, const Lookup& lo
   return op.finish(std::move(table), [lookup](Backward& pass) {
     pass.give(0, gather("gather", pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
   });
+}
+
+// The part of `table` that lies within `sizes`, outside dimension `dim`.
+Tensor corner(Tensor table, const Dims& sizes, int dim) {
+  for (int d = 0; d < sizes.size(); ++d) {
+    if (d != dim && sizes[d] < table.size(d)) table = table.narrow(d, 0, sizes[d]);
+  }
+  return table;
+}
+
+void check_within(const char* name, const Tensor& index, const Tensor& table, int dim) {
+  for (int d = 0; d < std::max(table.dim(), index.dim()); ++d) {
+    if (index.dim() != table.dim() || (d != dim && index.size(d) > table.size(d))) {
+      fail(name, "expected an index within {} outside dimension {}, got shape {}", table.sizes(), dim, index.sizes());
+    }
+  }
+}
+
+// Gives the dimension that the list of indices is for.
+int check_list(const char* name, const Tensor& table, Index dim, const Tensor& index) {
+  check_index(name, table, index);
+  if (table.dim() == 0 || index.dim() > 1) {
+    fail(name, "expected a tensor with a dimension and a list of indices, got shapes {} and {}", table.sizes(),
+         index.sizes());
+  }
+  return wrap_dim(name, dim, table.dim());
+}
+
+// For each of the values that a put writes, whether it stays: an equal index later on overwrites it.
+Tensor last_written(const char* name, const Tensor& index, const Lookup& lookup, const Dims& sizes) {
+  const Tensor numbers = arange(product(sizes), {.device = index.device()}).view(sizes);
+  const Tensor table = allocate(name, {lookup.axis.outer, lookup.axis.length, lookup.axis.inner}, numbers);
+  launch_indexed(name, &Backend::put, table, numbers, index, lookup);
+  return gather(name, table, index, lookup, sizes) == numbers;
+}
+
+// Writes `values` where a gather would read them.
+const Tensor& put(const char* name, const Tensor& target, int dim, Tensor index, const Lookup& lookup, Tensor values) {
+  check_same_device(name, target, values);
+  if (values.dtype() != target.dtype())
+    fail(name, "expected a source of type {}, got {}", target.dtype(), values.dtype());
+  for (Tensor* input : {&index, &values}) {
+    if (shares_memory(target, *input)) *input = input->clone();
+  }
+  Op op(name, {&target, &values});
+  op.check_writable(target);
+  op.save(0, index);
+  const auto node = op.node_for([name, dim, lookup, sizes = values.sizes()](Backward& pass) {
+    Tensor g = pass.take_grad();
+    const Tensor places = pass.saved(0);
+    if (pass.wants(1)) {
+      const Tensor stays = last_written(name, places, lookup, sizes);
+      pass.give(1, where(stays, gather("gather", corner(g, sizes, dim), places, lookup, sizes), 0));
+    }
+    if (!pass.wants(0)) return;
+    if (is_grad_enabled() || !is_reusable(g)) g = g.clone();
+    put(name, g, dim, places, lookup, zeros(sizes, g.options()));  // what was overwritten had no effect
+    pass.give(0, std::move(g));
+  });
+  const Tensor part = corner(alias(target), values.sizes(), dim), table = dense(name, part);
+  launch_indexed(name, &Backend::put, table, values, index, lookup);
+  if (!table.is_same(part)) copy_elements(name, part, table);
+  op.wrote(target);
+  if (node) op.attach(node, {&target, 1});
+  return target;
+}
+
+// The rows of `table` that `indices` names, arranged as the indices are.
+Tensor gather_rows(const char* name, const Tensor& table, const Tensor& indices) {
+  Dims sizes = indices.sizes();
+  if (sizes.size() + table.dim() - 1 > Dims::capacity) {
+    fail(name, "expected a result of at most {} dimensions, got shapes {} and {}", Dims::capacity, table.sizes(),
+         sizes);
+  }
+  for (int d = 1; d < table.dim(); ++d) sizes.push_back(table.size(d));
+  return gather(name, table, indices, Lookup::rows(axis_of(table.sizes(), 0), indices.numel()), sizes);
 }
 
 }  // namespace
@@ -63,24 +140,14 @@ using detail::Lookup;
 Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
   detail::check_index("gather", *this, index);
   const int d = detail::wrap_dim("gather", dim, this->dim());
-  Tensor table = *this;
-  for (int other = 0; other < std::max(table.dim(), index.dim()); ++other) {
-    if (index.dim() != table.dim() || (other != d && index.size(other) > size(other))) {
-      fail("gather", "expected an index within {} outside dimension {}, got shape {}", sizes(), d, index.sizes());
-    }
-    if (other != d && index.size(other) < size(other)) table = table.narrow(other, 0, index.size(other));
-  }
+  detail::check_within("gather", index, *this, d);
+  const Tensor table = detail::corner(*this, index.sizes(), d);
   const Lookup lookup = Lookup::each(axis_of(table.sizes(), d), axis_of(index.sizes(), d).length);
   return detail::gather("gather", table, index, lookup, index.sizes());
 }
 
 Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
-  detail::check_index("index_select", *this, index);
-  if (this->dim() == 0 || index.dim() > 1) {
-    fail("index_select", "expected a tensor with a dimension and a list of indices, got shapes {} and {}", sizes(),
-         index.sizes());
-  }
-  const int d = detail::wrap_dim("index_select", dim, this->dim());
+  const int d = detail::check_list("index_select", *this, dim, index);
   Dims result = sizes();
   result[d] = index.numel();
   return detail::gather("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result);
@@ -89,10 +156,43 @@ Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
 Tensor embedding(const Tensor& indices, const Tensor& weight) {
   detail::check_index("embedding", weight, indices);
   if (weight.dim() != 2) fail("embedding", "expected a weight of 2 dimensions, got shape {}", weight.sizes());
-  Dims result = indices.sizes();
-  result.push_back(weight.size(1));
-  return detail::gather("embedding", weight, indices, Lookup::rows(axis_of(weight.sizes(), 0), indices.numel()),
-                        result);
+  return detail::gather_rows("embedding", weight, indices);
+}
+
+Tensor Tensor::operator[](const Tensor& indices) const {
+  detail::check_index("index", *this, indices);
+  if (dim() == 0) fail("index", "expected a tensor with a dimension, got a scalar");
+  // One that is out of range stays as it was written, for the error.
+  const Tensor from_end = (indices < 0) & (indices >= -size(0));
+  return detail::gather_rows("index", *this, indices + from_end * size(0));
+}
+
+Tensor Tensor::scatter_(std::int64_t dim, const Tensor& index, Operand source) const {
+  const char* name = "scatter_";
+  detail::check_index(name, *this, index);
+  const int d = detail::wrap_dim(name, dim, this->dim());
+  detail::check_within(name, index, *this, d);
+  if (detail::is_number(source)) {
+    detail::cast(name, source, dtype());
+    source = full(index.sizes(), source, options());
+  }
+  const Tensor& values = detail::Access::tensor(source);
+  const Dims& available = detail::impl(values, name).layout.sizes;
+  if (!std::ranges::equal(index.sizes(), available, std::less_equal())) {
+    fail(name, "expected a source that covers the index {}, got shape {}", index.sizes(), available);
+  }
+  kernels::Axis axis = axis_of(index.sizes(), d);
+  const std::int64_t count = std::exchange(axis.length, axis_of(sizes(), d).length);
+  return detail::put(name, *this, d, index, Lookup::each(axis, count), detail::corner(values, index.sizes(), -1));
+}
+
+Tensor Tensor::index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  const char* name = "index_copy_";
+  const int d = detail::check_list(name, *this, dim, index);
+  Dims expected = sizes();
+  expected[d] = index.numel();
+  detail::check_sizes(name, "a source", source, expected);
+  return detail::put(name, *this, d, index, Lookup::rows(axis_of(sizes(), d), index.numel()), source);
 }
 
 }  // namespace tally

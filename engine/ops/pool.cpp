@@ -7,20 +7,7 @@ namespace detail {
 namespace {
 
 Tensor max_pool(const char* name, int rank, const Tensor& input, const PoolOptions& options) {
-  check_spatial_input(name, input, rank);
-  kernels::Window window = {
-      .input = spatial_sizes(input.sizes(), rank),
-      .output = {},
-      .kernel = per_dimension(name, "kernel_size", options.kernel_size, rank, 1),
-      .stride = per_dimension(name, "stride", options.stride.empty() ? options.kernel_size : options.stride, rank, 1),
-      .padding = per_dimension(name, "padding", options.padding, rank, 0),
-      .dilation = {1, 1, 1}};
-  for (int d = 0; d < 3; ++d) {
-    if (2 * window.padding[d] > window.kernel[d]) {
-      fail(name, "expected padding of at most half the kernel size {}, got {}", options.kernel_size, options.padding);
-    }
-  }
-  slide(name, window, rank);
+  const kernels::Window window = pooling_window(name, input, rank, options);
   const Dims sizes = with_spatial_sizes(input.sizes(), rank, window.output);
   const int lead = sizes.size() - rank;
 

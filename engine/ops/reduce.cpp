@@ -1,5 +1,6 @@
-// Sums, and what is made of them: means, variances, softmax.
+// Sums, and what is made of them: means, variances, norms, softmax.
 #include <bitset>
+#include <cmath>
 
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/accumulate.h"
@@ -77,6 +78,36 @@ Tensor variance(const char* name, const Tensor& x, const Dims& dims, const Varia
   return summed((x - summed(x, set, true) / count).square(), set, options.keepdim) / freedom;
 }
 
+// A root's slope is infinite at 0, where PyTorch's gradient is 0. Detouring round it gives that too.
+Tensor root(const Tensor& x, double degree) {
+  const Tensor zero = x == 0;
+  Tensor safe = where(zero, 1, x);
+  return where(zero, 0, degree == 2 ? std::move(safe).sqrt() : pow(std::move(safe), 1 / degree));
+}
+
+// The largest element over some dimensions, as the mean of those that equal it, so that they share the gradient.
+Tensor largest(const Tensor& x, DimSet set, bool keepdim) {
+  Tensor peak = x.detach();
+  for (int d = 0; d < x.dim(); ++d) {
+    if (set[d]) peak = peak.max(d, {.keepdim = true}).values;
+  }
+  const Tensor winners = (x == peak) | x.isnan();
+  return summed(where(winners, x, 0), set, keepdim) / summed(winners, set, keepdim);
+}
+
+// Each round adds to every element the one `reach` before it, and so doubles the stretch that it has summed.
+Tensor running_sum(const Tensor& x, int dim, bool backwards) {
+  Op op("cumsum", {&x});
+  Tensor sums = detail::copy_of(op.name(), x, x.dtype(), x.device());
+  const std::int64_t length = detail::axis_of(x.sizes(), dim).length;
+  for (std::int64_t reach = 1; reach < length; reach *= 2) {
+    const Tensor early = sums.narrow(dim, 0, length - reach), late = sums.narrow(dim, reach, length - reach);
+    backwards ? early.add_(late) : late.add_(early);
+  }
+  return op.finish(std::move(sums),
+                   [dim, backwards](Backward& pass) { pass.give(0, running_sum(pass.grad(), dim, !backwards)); });
+}
+
 Tensor normalised(const char* name, const Tensor& x, std::int64_t dim, bool log) {
   detail::check_floating(name, x);
   const int d = detail::wrap_dim(name, dim, x.dim());
@@ -124,9 +155,32 @@ Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
 }
 
 Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
-  // The root's slope is infinite at 0, where PyTorch's gradient is 0. Detouring round it gives that too.
-  const Tensor var = variance("std", *this, dims, options), zero = var == 0;
-  return where(zero, 0, where(zero, 1, var).sqrt());
+  return root(variance("std", *this, dims, options), 2);
+}
+
+Tensor Tensor::norm(double p, const Dims& dims, const ReduceOptions& options) const {
+  detail::check_floating("norm", *this);
+  const DimSet set = dims_to_reduce("norm", *this, dims);
+  if (!(p >= 1)) detail::fail("norm", "expected p of 1 or more, got {}", p);
+  if (p == 1) return summed(abs(), set, options.keepdim);
+  if (!std::isinf(p)) return root(summed(p == 2 ? square() : abs().pow(p), set, options.keepdim), p);
+  if (reduced_count(*this, set) == 0)
+    detail::fail("norm", "expected elements to take the largest of, got shape {}", sizes());
+  return largest(abs(), set, options.keepdim);
+}
+
+Tensor Tensor::any(const Dims& dims, const ReduceOptions& options) const {
+  const DimSet set = dims_to_reduce("any", *this, dims);
+  return summed(*this != 0, set, options.keepdim) > 0;
+}
+
+Tensor Tensor::all(const Dims& dims, const ReduceOptions& options) const {
+  const DimSet set = dims_to_reduce("all", *this, dims);
+  return summed(*this == 0, set, options.keepdim) == 0;
+}
+
+Tensor Tensor::cumsum(std::int64_t dim) const {
+  return running_sum(*this, detail::wrap_dim("cumsum", dim, impl(*this, "cumsum").layout.sizes.size()), false);
 }
 
 Tensor Tensor::softmax(std::int64_t dim) const { return normalised("softmax", *this, dim, false); }

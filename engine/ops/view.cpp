@@ -1,8 +1,9 @@
-// Views: another layout on the same storage. None saves anything for backward.
+// Views: another layout on the same storage. None saves anything for backward, and nor does a write to a slice.
 #include <algorithm>
 
-#include "tally/engine/autograd/op.h"
+#include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/checks.h"
 
 namespace tally {
 namespace {
@@ -68,6 +69,23 @@ struct Slice {
   }
 };
 
+Slice stepping(const char* name, const Tensor& base, Index dim, Index start, Index end, Index step) {
+  const int d = existing_dim(name, base, dim);
+  if (step < 1) fail(name, "expected a step of 1 or more, got {}", step);
+  const auto within = [count = base.size(d)](Index i) { return std::clamp<Index>(i < 0 ? i + count : i, 0, count); };
+  const Index span = within(end) - within(start);
+  return {d, within(start), span > 0 ? (span - 1) / step + 1 : 0, step, false};
+}
+
+Slice selecting(const char* name, const Tensor& base, Index dim, Index index) {
+  const int d = existing_dim(name, base, dim);
+  const Index count = base.size(d);
+  if (index < -count || index >= count) {
+    fail(name, "expected an index from {} to {} in dimension {}, got {}", -count, count - 1, d, index);
+  }
+  return {d, index < 0 ? index + count : index, 1, 1, true};
+}
+
 Tensor sliced(const char* name, const Tensor& base, const Slice& slice);
 
 // The reverse of a slice: `part` in its place among zeros.
@@ -86,6 +104,29 @@ Tensor sliced(const char* name, const Tensor& base, const Slice& slice) {
       pass.give(0, slice_backward(pass.grad(), slice, pass.input(0).sizes));
     }
   });
+}
+
+// The write is recorded on the whole target, which a view of the slice could not reach.
+const Tensor& write_slice(const char* name, const Tensor& target, const Slice& slice, const Tensor& source) {
+  detail::check_same_device(name, target, source);
+  const Tensor part = detail::alias(target, slice.of(impl(target).layout));
+  if (!detail::broadcasts_to(source.sizes(), part.sizes())) {
+    fail(name, "expected a source that broadcasts to {}, got {}", part.sizes(), source.sizes());
+  }
+  Op op(name, {&target, &source});
+  op.check_writable(target);
+  const auto node = op.node_for([slice](Backward& pass) {
+    Tensor g = pass.take_grad();
+    if (pass.wants(1)) pass.give(1, sliced("slice", g, slice).clone());
+    if (!pass.wants(0)) return;
+    if (is_grad_enabled() || !detail::is_reusable(g)) g = g.clone();
+    write_slice(pass.node().name, g, slice, zeros({}, g.options()));  // what was overwritten had no effect
+    pass.give(0, std::move(g));
+  });
+  detail::copy_elements(name, part, detail::shares_memory(target, source) ? source.detach().clone() : source);
+  op.wrote(target);
+  if (node) op.attach(node, {&target, 1});
+  return target;
 }
 
 // One node for all the pieces, so that backward joins their gradients once. An empty dimension gives `empties` of them.
@@ -125,12 +166,12 @@ Tensor Tensor::view(const Dims& sizes) const {
   return regrouped("view", *this, *layout);
 }
 
+Tensor Tensor::view_as(const Tensor& other) const { return view(impl(other, "view_as").layout.sizes); }
+
 Tensor Tensor::reshape(const Dims& sizes) const {
   const Dims wanted = resolved("reshape", *this, sizes);
   if (const auto layout = detail::reshaped(impl(*this).layout, wanted)) return regrouped("reshape", *this, *layout);
-  Tensor copy = regrouped("reshape", clone(), Layout::dense(wanted));
-  impl(copy).view.reset();  // nobody else has its base
-  return copy;
+  return detail::unviewed(regrouped("reshape", clone(), Layout::dense(wanted)));
 }
 
 Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
@@ -227,20 +268,20 @@ Tensor Tensor::narrow(std::int64_t dim, std::int64_t start, std::int64_t length)
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) const {
-  const int d = existing_dim("slice", *this, dim);
-  if (step < 1) fail("slice", "expected a step of 1 or more, got {}", step);
-  const auto within = [count = size(d)](Index i) { return std::clamp<Index>(i < 0 ? i + count : i, 0, count); };
-  const Index span = within(end) - within(start);
-  return sliced("slice", *this, {d, within(start), span > 0 ? (span - 1) / step + 1 : 0, step, false});
+  return sliced("slice", *this, stepping("slice", *this, dim, start, end, step));
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
-  const int d = existing_dim("select", *this, dim);
-  const Index count = size(d);
-  if (index < -count || index >= count) {
-    fail("select", "expected an index from {} to {} in dimension {}, got {}", -count, count - 1, d, index);
-  }
-  return sliced("select", *this, {d, index < 0 ? index + count : index, 1, 1, true});
+  return sliced("select", *this, selecting("select", *this, dim, index));
+}
+
+Tensor Tensor::slice_scatter_(const Tensor& source, std::int64_t dim, std::int64_t start, std::int64_t end,
+                              std::int64_t step) const {
+  return write_slice("slice_scatter_", *this, stepping("slice_scatter_", *this, dim, start, end, step), source);
+}
+
+Tensor Tensor::select_scatter_(const Tensor& source, std::int64_t dim, std::int64_t index) const {
+  return write_slice("select_scatter_", *this, selecting("select_scatter_", *this, dim, index), source);
 }
 
 Tensors Tensor::split(std::int64_t length, std::int64_t dim) const {

@@ -55,4 +55,24 @@ void slide(const char* operation, kernels::Window& window, int rank) {
   }
 }
 
+kernels::Window pooling_window(const char* operation, const Tensor& input, int rank, const PoolOptions& options) {
+  check_spatial_input(operation, input, rank);
+  kernels::Window window = {
+      .input = spatial_sizes(input.sizes(), rank),
+      .output = {},
+      .kernel = per_dimension(operation, "kernel_size", options.kernel_size, rank, 1),
+      .stride =
+          per_dimension(operation, "stride", options.stride.empty() ? options.kernel_size : options.stride, rank, 1),
+      .padding = per_dimension(operation, "padding", options.padding, rank, 0),
+      .dilation = {1, 1, 1}};
+  for (int d = 0; d < 3; ++d) {
+    if (2 * window.padding[d] > window.kernel[d]) {
+      fail(operation, "expected padding of at most half the kernel size {}, got {}", options.kernel_size,
+           options.padding);
+    }
+  }
+  slide(operation, window, rank);
+  return window;
+}
+
 }  // namespace tally::detail

@@ -21,6 +21,8 @@ Dims with_spatial_sizes(Dims sizes, int rank, const std::array<Index, 3>& spatia
 void check_spatial_input(const char* operation, const Tensor& input, int rank);
 // Works out window.output from the rest.
 void slide(const char* operation, kernels::Window& window, int rank);
+// Checks a pooling's input and options too.
+kernels::Window pooling_window(const char* operation, const Tensor& input, int rank, const PoolOptions& options);
 
 const char* convolution_name(int rank, bool transposed);
 Tensor convolution(int rank, bool transposed, const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -78,6 +78,11 @@ Tensor alias(const Tensor& tensor, const Layout& layout);
 inline Tensor alias(const Tensor& tensor) { return alias(tensor, impl(tensor).layout); }
 // The same, marked as a view.
 Tensor view_of(const Tensor& base, const Layout& layout);
+// For an operation that ends with a view of its own temporary. Nobody else has that base, so the result is no view.
+inline Tensor unviewed(Tensor result) {
+  impl(result).view.reset();
+  return result;
+}
 
 // Whether nobody else can see this tensor's memory, and it fills that memory densely: then it may be overwritten.
 bool is_reusable(const Tensor& tensor);

@@ -59,6 +59,11 @@ struct TopKOptions {
   bool largest = true;
 };
 
+struct SortOptions {
+  std::int64_t dim = -1;
+  bool descending = false;
+};
+
 // A handle to an array and its history. Copies share both; a default-constructed Tensor is undefined.
 // As with a pointer, `const` protects the handle and not the elements.
 class Tensor {
@@ -121,6 +126,7 @@ class Tensor {
 
   // Views: they share the storage. reshape, flatten and contiguous copy only where they must.
   Tensor view(const Dims& sizes) const;
+  Tensor view_as(const Tensor& other) const;
   Tensor reshape(const Dims& sizes) const;
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
   Tensor squeeze() const;
@@ -144,6 +150,7 @@ class Tensor {
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor to(Device device, DType dtype) const;
+  Tensor repeat(const Dims& counts) const;
 
   // Element-wise. On a temporary, each may reuse its buffer.
 #define TALLY_UNARY(name) \
@@ -162,9 +169,16 @@ class Tensor {
   TALLY_UNARY(tanh)
   TALLY_UNARY(sigmoid)
   TALLY_UNARY(relu)
+  TALLY_UNARY(erf)
+  TALLY_UNARY(log1p)
+  TALLY_UNARY(rsqrt)
 #undef TALLY_UNARY
   Tensor pow(Operand exponent) const;
   Tensor clamp(std::optional<double> min, std::optional<double> max) const;
+  Tensor isnan() const;
+  Tensor masked_fill(const Tensor& mask, Operand value) const;
+  Tensor tril(std::int64_t diagonal = 0) const;
+  Tensor triu(std::int64_t diagonal = 0) const;
 
   // In place. Each returns this tensor.
   Tensor add_(Operand other) const;
@@ -180,11 +194,21 @@ class Tensor {
   Tensor uniform_(double low = 0, double high = 1) const;
   Tensor normal_(double mean = 0, double std = 1) const;
 
+  // Writes to a part of this tensor, which takes the source's history. Where indices repeat, the last one wins.
+  Tensor select_scatter_(const Tensor& source, std::int64_t dim, std::int64_t index) const;
+  Tensor slice_scatter_(const Tensor& source, std::int64_t dim = 0, std::int64_t start = 0,
+                        std::int64_t end = INT64_MAX, std::int64_t step = 1) const;
+  Tensor scatter_(std::int64_t dim, const Tensor& index, Operand source) const;
+  Tensor index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+
   // Reductions, over every dimension if none is listed.
   Tensor sum(const Dims& dims = {}, const ReduceOptions& options = {}) const;
   Tensor mean(const Dims& dims = {}, const ReduceOptions& options = {}) const;
   Tensor var(const Dims& dims = {}, const VarianceOptions& options = {}) const;
   Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const;
+  Tensor norm(double p = 2, const Dims& dims = {}, const ReduceOptions& options = {}) const;  // p from 1 to infinity
+  Tensor any(const Dims& dims = {}, const ReduceOptions& options = {}) const;
+  Tensor all(const Dims& dims = {}, const ReduceOptions& options = {}) const;
   Tensor max() const;
   Tensor min() const;
   ValuesAndIndices max(std::int64_t dim, const ReduceOptions& options = {}) const;
@@ -192,11 +216,17 @@ class Tensor {
   Tensor argmax(std::optional<std::int64_t> dim = {}, const ReduceOptions& options = {}) const;
   Tensor argmin(std::optional<std::int64_t> dim = {}, const ReduceOptions& options = {}) const;
   ValuesAndIndices topk(std::int64_t k, const TopKOptions& options = {}) const;
+  ValuesAndIndices sort(const SortOptions& options = {}) const;  // stable
+  Tensor cumsum(std::int64_t dim) const;
   Tensor softmax(std::int64_t dim) const;
   Tensor log_softmax(std::int64_t dim) const;
 
   Tensor gather(std::int64_t dim, const Tensor& index) const;
   Tensor index_select(std::int64_t dim, const Tensor& index) const;
+  // A copy of the rows that `indices` names. A mask is i64 too, and so would be read as rows 0 and 1.
+  Tensor operator[](const Tensor& indices) const;
+  // Draws positions along the last dimension, each as likely as its weight in this vector or matrix.
+  Tensor multinomial(std::int64_t num_samples, bool replacement = false) const;
 
  private:
   friend struct detail::Access;

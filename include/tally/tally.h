@@ -22,6 +22,7 @@
 #include "tally/nn/checkpoint.h"
 #include "tally/nn/data/images.h"
 #include "tally/nn/data/text.h"
+#include "tally/nn/functional.h"
 #include "tally/nn/gru.h"
 #include "tally/nn/layers.h"
 #include "tally/nn/optim.h"

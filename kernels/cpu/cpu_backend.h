@@ -19,6 +19,7 @@ class CpuBackend final : public Backend {
   void gather(Scratch&, const Indexed&) override;
   void scatter_add(Scratch&, const Indexed&) override;
   void scatter(Scratch&, const Indexed&) override;
+  void put(Scratch&, const Indexed&) override;
   void matmul(Scratch&, const Matmul&) override;
   void max_pool(Scratch&, const MaxPool&) override;
   void conv_forward(Scratch&, const Convolution&, void* y, const void* x, const void* w, const void* bias) override;

@@ -99,4 +99,14 @@ void CpuBackend::scatter(Scratch& scratch, const Indexed& x) {
   });
 }
 
+void CpuBackend::put(Scratch&, const Indexed& x) {
+  for_indices(x, leave_line, [](Index, Index, auto) {});  // finds a bad index before anything is written
+  dispatch(x.dtype, [&]<class T>(T) {
+    const auto copy = [out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](Index from, Index to, auto run) {
+      if (to >= 0) copy_row(out + to, in + from, run);
+    };
+    for_indices(x, leave_line, copy);
+  });
+}
+
 }  // namespace tally::kernels::cpu

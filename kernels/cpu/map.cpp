@@ -29,12 +29,21 @@ void for_rows(const Loop<Arrays>& loop, Index begin, Index end, Row row) {
   }
 }
 
+// A row has at most this many elements, so that its buffers stay in L1.
+template <class T>
+constexpr Index longest_row = 2048 / sizeof(T);
+
 template <class T>
 using DenseRow = void (*)(T* out, const T* a, const T* b, const T* c, Index count);
 
 template <Formula F, class T>
 void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
-  if constexpr (has_simd_path(F)) {
+  if constexpr (is_slope(F)) {
+    alignas(64) T slope[longest_row<T>];
+    Simd<T>::apply(F, slope, b, count);
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) out[i] = a[i] * slope[i];
+  } else if constexpr (has_simd_path(F)) {
     Simd<T>::apply(F, out, a, count);
   } else {
 #pragma omp simd
@@ -45,7 +54,7 @@ void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
 template <class T>
 void map_range(const Loop<4>& loop, Index begin, Index end, DenseRow<T> row, int inputs, T* out,
                const T* const (&in)[3]) {
-  constexpr Index block = 2048 / sizeof(T);
+  constexpr Index block = longest_row<T>;
   alignas(64) T staged[4][block];
   const T* repeated[3] = {};  // the element that fills each input's buffer, where it is broadcast
   const Index* stride = loop.strides[0];

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <limits>
 #include <numbers>
+#include <unsupported/Eigen/SpecialFunctions>
 
 // Arrays of packets stay in registers only if every loop over them is unrolled.
 #define TALLY_UNROLL _Pragma("GCC unroll 16")
@@ -115,6 +116,11 @@ Packet<float> moderate_exp(Packet<float> x) {
 
 [[maybe_unused]] Packet<double> moderate_exp(Packet<double> x) { return ei::pexp(x); }
 
+template <Formula F, class T>
+T exactly(T x) {
+  return is_slope(F) ? evaluate<F>(T(1), x) : evaluate<F>(x, x);
+}
+
 // Eigen's approximations clamp or flush extreme arguments, so they are trusted only in (low, high). The rare element
 // outside it, NaN included, is done again by the scalar formula.
 template <Formula F, class T, class Approximation>
@@ -128,7 +134,7 @@ template <Formula F, class T, class Approximation>
     T arguments[lanes<T>];
     ei::pstoreu(arguments, x);
     for (Index i = 0; i < lanes<T>; ++i) {
-      if (!(low < arguments[i] && arguments[i] < high)) to[i] = evaluate<F>(arguments[i]);
+      if (!(low < arguments[i] && arguments[i] < high)) to[i] = exactly<F>(arguments[i]);
     }
   };
   // Blocks that are trusted throughout skip the test, and their constants stay in registers.
@@ -156,12 +162,30 @@ void apply_formula(T* out, const T* in, Index count) {
   using Has = ei::packet_traits<T>;
   using Limits = std::numeric_limits<T>;
   constexpr T exp_limit = sizeof(T) == 4 ? 86 : 700;
+  constexpr T erf_limit = 4, cdf_limit = erf_limit / root_half, logit_limit = 9.8;  // gelu_logit(9.8) < exp_limit
+  constexpr bool has_erf = Has::HasErf && sizeof(T) == 4;
   const auto within = [&](T low, T high, auto f) { approximate<F>(out, in, count, low, high, f); };
+  const auto gate = [](auto x) -> P { return T(1) / (T(1) + moderate_exp(-x)); };
+  const auto cdf = [](auto x) -> P { return ei::perf<decltype(x)>(x * T(root_half)) * T(0.5) + T(0.5); };
   if constexpr (F == Formula::exp && Has::HasExp) {
     within(-exp_limit, exp_limit, [](P x) { return moderate_exp(x); });
   } else if constexpr (F == Formula::sigmoid && Has::HasExp) {
-    const P one = ei::pset1<P>(T(1));
-    within(-exp_limit, exp_limit, [&](P x) { return ei::pdiv(one, ei::padd(one, moderate_exp(ei::pnegate(x)))); });
+    within(-exp_limit, exp_limit, gate);
+  } else if constexpr (F == Formula::silu && Has::HasExp) {
+    within(-exp_limit, exp_limit, [&](P x) { return x * gate(x); });
+  } else if constexpr (F == Formula::silu_grad && Has::HasExp) {
+    within(-exp_limit, exp_limit, [&](P x) { return gated_slope<P>(gate(x), x); });
+  } else if constexpr (F == Formula::gelu_tanh && Has::HasExp) {
+    within(-logit_limit, logit_limit, [&](P x) { return x * gate(gelu_logit<T>(x)); });
+  } else if constexpr (F == Formula::gelu_tanh_grad && Has::HasExp) {
+    within(-logit_limit, logit_limit,
+           [&](P x) { return gated_slope<P>(gate(gelu_logit<T>(x)), x * gelu_logit_slope<T>(x)); });
+  } else if constexpr (F == Formula::erf && has_erf) {
+    within(-erf_limit, erf_limit, [](P x) { return ei::perf(x); });
+  } else if constexpr (F == Formula::gelu && has_erf) {
+    within(-cdf_limit, cdf_limit, [&](P x) { return x * cdf(x); });
+  } else if constexpr (F == Formula::gelu_grad && has_erf) {
+    within(-cdf_limit, cdf_limit, [&](P x) { return cdf(x) + x * T(normal_peak) * moderate_exp(x * x * T(-0.5)); });
   } else if constexpr (F == Formula::log && Has::HasLog) {
     within(Limits::min(), Limits::max(), [](P x) { return ei::plog(x); });
   } else if constexpr (F == Formula::tanh && Has::HasTanh) {
@@ -171,7 +195,7 @@ void apply_formula(T* out, const T* in, Index count) {
   } else if constexpr (F == Formula::cos && Has::HasCos && sizeof(T) == 4) {
     within(-1e4, 1e4, [](P x) { return ei::pcos(x); });
   } else {
-    for (Index i = 0; i < count; ++i) out[i] = evaluate<F>(in[i]);
+    for (Index i = 0; i < count; ++i) out[i] = exactly<F>(in[i]);
   }
 }
 

@@ -50,11 +50,11 @@ struct Simd {
   // out[j * out_stride + i] = in[i * in_stride + j]
   static void transpose(T* out, Index out_stride, const T* in, Index in_stride, Index rows, Index columns);
 
-  // out[i] = formula(in[i]) where has_simd_path(formula). `out` may be `in`.
+  // out[i] = formula(in[i]) where has_simd_path(formula), or formula(1, in[i]) for a slope. `out` may be `in`.
   static void apply(Formula formula, T* out, const T* in, Index count);
 };
 
-constexpr bool has_simd_path(Formula f) { return is_transcendental(f) && arity(f) == 1; }
+constexpr bool has_simd_path(Formula f) { return is_slope(f) || (is_transcendental(f) && arity(f) == 1); }
 
 // Covers [0, count) with calls of body(start, size) for one constant size, the last overlapping the one before. On
 // short rows that is several times faster than a loop with a scalar remainder, or than memcpy.

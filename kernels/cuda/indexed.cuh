@@ -38,6 +38,21 @@ struct IndexedBody {
   }
 };
 
+// Items are the [outer, inner] columns. One thread writes a whole column, so the last of equal indices wins.
+template <class T>
+struct PutBody {
+  IndexedBody<T> places;
+
+  TALLY_HOST_DEVICE void operator()(Index column) const {
+    const Indexed& x = places.x;
+    for (Index j = 0; j < x.count; ++j) {
+      const Index item = (column / x.axis.inner * x.count + j) * x.axis.inner + column % x.axis.inner;
+      const Index at = places.chosen(item);
+      if (at >= 0) static_cast<T*>(x.out)[at] = static_cast<const T*>(x.in)[item];
+    }
+  }
+};
+
 template <class T>
 struct MaxPoolBody {
   MaxPool p;
@@ -81,6 +96,11 @@ void CudaBackend::gather(Scratch&, const Indexed& x) {
 void CudaBackend::scatter_add(Scratch&, const Indexed& x) {
   const Index items = x.axis.outer * x.count * x.axis.inner;
   dispatch(x.dtype, [&]<class T>(T) { launch_threads(gpu_, items, IndexedBody<T>{x, true, &fault_}); });
+}
+
+void CudaBackend::put(Scratch&, const Indexed& x) {
+  const Index columns = x.axis.outer * x.axis.inner;
+  dispatch(x.dtype, [&]<class T>(T) { launch_threads(gpu_, columns, PutBody<T>{{x, true, &fault_}}); });
 }
 
 void CudaBackend::max_pool(Scratch&, const MaxPool& p) {

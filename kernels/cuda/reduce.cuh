@@ -87,6 +87,43 @@ struct NextBestRule {
   TALLY_HOST_DEVICE void store(Index line, const Value& best) const { found(line, place) = best.position; }
 };
 
+// One round of a merge sort of positions. Each line of `from` is sorted in runs of `width`, and a thread finds where
+// its position goes by counting those that beat it in the neighbouring run. The last round writes the best k to the
+// result.
+template <class T>
+struct MergeBody {
+  NextBestRule<T> order;
+  Index width;
+  const Index* from;  // null in the first round
+  Index* to;
+
+  TALLY_HOST_DEVICE void operator()(Index item) const {
+    const Index length = order.t.axis.length, inner = order.t.axis.inner, line = item / length, place = item % length;
+    const T* in = static_cast<const T*>(order.t.in) + line / inner * length * inner + line % inner;
+    const auto at = [&](Index i) {
+      const Index position = from ? from[line * length + i] : i;
+      return typename NextBestRule<T>::Value{in[position * inner], position};
+    };
+    const auto mine = at(place);
+    const Index other = (place / width ^ 1) * width;
+    Index low = other, high = other + width < length ? other + width : length;
+    while (low < high) {
+      const Index middle = (low + high) / 2;
+      if (order.beats(at(middle), mine)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    const Index rank = place - place % (2 * width) + place % width + low - other;
+    if (2 * width < length) {
+      to[line * length + rank] = mine.position;
+    } else if (rank < order.t.k) {
+      order.found(line, rank) = mine.position;
+    }
+  }
+};
+
 void CudaBackend::sum(Scratch& scratch, const Sum& s) {
   dispatch(s.dtype, [&]<class T>(T) {
     fold(gpu_, scratch, s.axis, SumRule<T>{static_cast<const T*>(s.in), static_cast<T*>(s.out)});
@@ -106,8 +143,17 @@ void CudaBackend::softmax(Scratch& scratch, const Softmax& s) {
 }
 
 void CudaBackend::top_k(Scratch& scratch, const TopK& t) {
+  constexpr Index most_passes = 32;  // a pass for each place, until sorting the whole line would take fewer
   dispatch(t.dtype, [&]<class T>(T) {
-    for (Index place = 0; place < t.k; ++place) fold(gpu_, scratch, t.axis, NextBestRule<T>{t, place});
+    if (t.k <= most_passes) {
+      for (Index place = 0; place < t.k; ++place) fold(gpu_, scratch, t.axis, NextBestRule<T>{t, place});
+      return;
+    }
+    const Index items = t.axis.outer * t.axis.length * t.axis.inner;
+    Index *from = static_cast<Index*>(scratch.take(2 * items * sizeof(Index))), *to = from + items;
+    for (Index width = 1; width < t.axis.length; width *= 2, std::swap(from, to)) {
+      launch_threads(gpu_, items, MergeBody<T>{{t, 0}, width, width > 1 ? from : nullptr, to});
+    }
   });
 }
 

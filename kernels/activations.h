@@ -1,0 +1,55 @@
+// The pieces from which formula_table.h builds its activations and losses. Those that need only arithmetic take an X,
+// which may be a T, a SIMD vector of them, or a Tensor.
+#pragma once
+
+#include <cmath>
+
+#include "tally/kernels/scalar.h"
+
+namespace tally::kernels {
+
+inline constexpr double root_half = 0.70710678118654752;
+inline constexpr double normal_peak = 0.39894228040143268;  // 1 / sqrt(2 pi)
+
+template <class T>
+TALLY_HOST_DEVICE T logistic(T x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+template <class T>
+TALLY_HOST_DEVICE T normal_cdf(T x) {
+  return std::erfc(x * T(-root_half)) / 2;
+}
+
+// Arranged so that exp cannot overflow.
+template <class T>
+TALLY_HOST_DEVICE T log_one_plus_exp(T x) {
+  return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x));
+}
+
+// As in PyTorch, a prediction that is certain and wrong costs 100, and not infinity.
+template <class T>
+TALLY_HOST_DEVICE T bce_floor(T logarithm) {
+  return logarithm < -100 ? T(-100) : logarithm;
+}
+
+// SiLU and GELU's tanh form are both x * logistic(v): for SiLU, v is x; for GELU, it is this cubic.
+inline constexpr double gelu_linear = 4 * normal_peak, gelu_cubic = 0.044715 * gelu_linear;
+
+template <class T, class X>
+TALLY_HOST_DEVICE X gelu_logit(const X& x) {
+  return x * (x * x * T(gelu_cubic) + T(gelu_linear));
+}
+
+template <class T, class X>
+TALLY_HOST_DEVICE X gelu_logit_slope(const X& x) {
+  return x * x * T(3 * gelu_cubic) + T(gelu_linear);
+}
+
+// The derivative of x * logistic(v), from gate = logistic(v) and x times the derivative of v.
+template <class X>
+TALLY_HOST_DEVICE X gated_slope(const X& gate, const X& x_dv) {
+  return gate * (1 + (1 - gate) * x_dv);
+}
+
+}  // namespace tally::kernels
