@@ -1,6 +1,7 @@
 #include "tally/analysis/collect/advice.h"
 
 #include "tally/analysis/report/lessons.h"
+#include "tally/engine/autograd/saved_hooks.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
@@ -61,6 +62,9 @@ std::string advice_for(Fix fix, const Finding& finding) {
 Finding with_advice(Diagnosis diagnosis) {
   Finding& finding = diagnosis.finding;
   finding.fix = advice_for(diagnosis.fix, finding);
+  if (diagnosis.closed_by == Packed::label) {
+    finding.fix = "return a detach() of the tensor from that pack hook. Gradients of every order stay the same.";
+  }
   finding.lesson = lesson_for(diagnosis.fix);
   if (finding.possible_cycle) {
     const std::string hook = finding.possible_cycle->line > 0 ? " at " + short_name(*finding.possible_cycle) : "";

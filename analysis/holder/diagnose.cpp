@@ -78,6 +78,7 @@ Diagnosis diagnosis_of(const Leak& leak, const Evidence& evidence, std::vector<b
     finding.shared_host_bytes += freed_by_all[id] ? graph[id].host_bytes : 0;
   }
   finding.ramp = ramp_among(evidence, reached);
+  if (leak.cause == Cause::cycle && !leak.path.empty()) diagnosis.closed_by = graph.label(leak.path.back());
 
   if (const VertexId owner = leak.possible_owner; owner != nobody && graph[owner].kind == VertexKind::hook) {
     const std::vector<SourceLine>& lines = evidence.sources.lines(graph[owner].site);

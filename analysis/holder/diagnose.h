@@ -32,6 +32,7 @@ struct Diagnosis {
   Finding finding;
   Fix fix;
   std::string possible_owner = {};  // the label of a held object that the holder may be part of
+  std::string closed_by = {};       // of a cycle, the label of the object whose link closes it
 };
 
 // Who holds the objects of the suspect families.

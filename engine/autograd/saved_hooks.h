@@ -13,8 +13,9 @@ class Pass;
 struct Packed : Callback {
   virtual Tensor unpack(Pass& pass) const = 0;
   std::size_t owning_bytes() const override { return 0; }
-  std::string describe() const override { return "Packed tensor"; }
+  std::string describe() const override { return label; }
 
+  static constexpr const char* label = "Packed tensor";
   Device device;
   std::uint64_t storage_serial = 0;  // if unpacking gives that storage again, its version can be checked
 };

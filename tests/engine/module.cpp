@@ -99,3 +99,79 @@ TEST_CASE("a module whose copies share a member is refused, and left whole") {
   CHECK_ERROR(parallel(ones({2, 1})), "got inner.weight shared between copies");
   CHECK(parallel.module.inner->weight.is_leaf());
 }
+
+TEST_CASE("forward pre-hooks run in order, and the forward hooks see the input that they leave") {
+  nn::ReLU layer;
+  Values seen;
+  const HookHandle negate = layer.register_forward_pre_hook([](const Tensor& input) { return -input; });
+  layer.register_forward_hook([&](const Tensor& input, const Tensor& /*output*/) { seen.push_back(input.item()); });
+  layer.register_forward_pre_hook([&](const Tensor& input) { seen.push_back(10 * input.item()); });
+  CHECK(layer(full(1, -2.0)).item() == 2);
+  negate.remove();
+  CHECK(layer(full(1, -2.0)).item() == 0);
+  CHECK(seen == Values{20, 2, -20, -2});
+}
+
+TEST_CASE("apply visits children before their parent, and does not hide apply<Function>") {
+  nn::Sequential inner(nn::Tanh(), nn::Linear(1, 1)), net(nn::ReLU(), inner);
+  std::vector<const nn::Module*> order;
+  net.apply([&](nn::Module& module) { order.push_back(&module); });
+  auto& held = dynamic_cast<nn::Sequential&>(net[1]);
+  CHECK(order == std::vector<const nn::Module*>{&net[0], &held[0], &held[1], &held, &net});
+
+  struct Scale : Function {
+    explicit Scale(double by) : factor(by) {}
+    Tensors forward(const Tensors& in) override { return {in[0] * factor}; }
+    Tensors backward(const Tensors& grads) override { return {grads[0] * factor}; }
+    double factor;
+  };
+  struct Triple : nn::Layer {
+    Tensor forward(Tensor input) override { return apply<Scale>({input}, 3)[0]; }
+  };
+  CHECK(Triple()(ones(1)).item() == 3);
+}
+
+TEST_CASE("a clone has equal tensors of its own, tied and frozen as the original's are") {
+  const nn::Linear tied(2, 2);
+  tied.bias.requires_grad_(false);
+  nn::Sequential net(tied, nn::BatchNorm1d(2), nn::Sequential(nn::Tanh(), tied));
+  net(randn({4, 2})).sum().backward();
+  nn::Sequential copy = nn::clone(net);
+  const nn::StateDict before = nn::clone(net).state_dict();
+  for (const auto& [name, tensor] : net.state_dict()) CHECK(values(before.at(name)) == values(tensor));
+  REQUIRE(copy.parameters().size() == 4);
+  CHECK_FALSE(copy.parameters()[0].grad().defined());
+  CHECK_FALSE(copy.parameters()[1].requires_grad());
+
+  copy(randn({4, 2})).square().sum().backward();
+  optim::SGD(copy.parameters(), {.lr = 1}).step();
+  for (const auto& [name, tensor] : net.state_dict()) CHECK(values(before.at(name)) == values(tensor));
+  CHECK(values(copy.parameters()[0]) != values(tied.weight));
+  CHECK(values(copy.state_dict().at("1.running_mean")) != values(before.at("1.running_mean")));
+}
+
+TEST_CASE("clone refuses a module that it could only copy in part") {
+  struct Pointing : nn::Module {
+    void visit(nn::Visitor& visitor) override { visitor.module("inner", *inner); }
+    std::shared_ptr<nn::Linear> inner = std::make_shared<nn::Linear>(1, 1);
+  } pointing;
+  const Tensor weight = pointing.inner->weight;
+  CHECK_ERROR(nn::clone(pointing), "inner.weight shared between copies");
+  CHECK(pointing.inner->weight.is_same(weight));
+  CHECK_ERROR(nn::clone<nn::Module>(pointing), "base class");
+  nn::Linear derived(1, 1);
+  derived.weight = weight.t();
+  CHECK_ERROR(nn::clone(derived), "expected weight to be a leaf");
+}
+
+TEST_CASE("frozen parameters count as parameters") {
+  const Device device("cpu:24");
+  nn::Linear layer(10, 10);
+  layer.bias = zeros(10);  // it never required grad
+  layer.to(device);
+  layer.weight.requires_grad_(false);
+  const nn::Linear copy = nn::clone(layer);
+  const Tensor loose = ones(5, {.device = device, .requires_grad = true}).requires_grad_(false);
+  CHECK(memory_breakdown(device).parameters == 2 * 440 + 20);
+  CHECK(memory_breakdown(device).other_tensors == 0);
+}

@@ -50,6 +50,32 @@ LOOP(function_lists_its_output, {Cause::cycle, "listed"}) {
   return check_growth([&] { apply<Remembering>({model.activation()}, leaky, true); });
 }
 
+struct Episode : Object {
+  Tensor scale = ones(64), result;
+};
+
+LOOP(checkpoint_captures_its_outputs_owner, {Cause::cycle, "result"}) {
+  Model model;
+  return check_growth([&] {
+    const Ref<Episode> episode = make<Episode>();
+    const Tensor y = checkpoint([episode](const Tensor& x) { return x * episode->scale; }, model.activation());
+    episode->result = unless_fixed(leaky, y);  // @result
+  });
+}
+
+LOOP(pack_keeps_an_output, {Cause::cycle, "pack"}) {
+  Model model;
+  const auto pack = [&](const Tensor& tensor) {
+    if (!leaky) return tensor.detach();
+    return tensor;  // @pack
+  };
+  return check_growth([&] {
+    const SavedTensorsHooks hooks(pack, [](const Tensor& packed) { return packed; });
+    model.train();
+    model.activation();  // which no backward frees
+  });
+}
+
 struct Family : Object {
   Ref<Family> parent, child;
   Tensor payload = zeros(100);

@@ -1,0 +1,93 @@
+#include "engine/check.h"
+
+namespace {
+
+constexpr std::int64_t fit_limit = std::int64_t{512} << 20;
+
+// Its first layer is frozen.
+struct FineTuning {
+  explicit FineTuning(Device where) : device(where) {
+    net.to(device);
+    for (const Tensor& parameter : net[0].parameters()) parameter.requires_grad_(false);
+  }
+  void operator()(std::int64_t batch_size) {
+    optimizer.zero_grad();
+    net(randn({batch_size, 1, 128, 128}, {.device = device})).mean().backward();
+    optimizer.step();
+  }
+  bool runs_within(std::int64_t limit, std::int64_t batch_size) {
+    set_memory_limit(limit, device);
+    const std::string error = error_of([&] {
+      for (int i = 0; i < 3; ++i) (*this)(batch_size);
+    });
+    set_memory_limit(std::nullopt, device);
+    return !contains(error, "out of memory");
+  }
+
+  Device device;
+  nn::Sequential net{nn::Conv2d(1, 16, 1), nn::ReLU(), nn::Conv2d(16, 32, 1), nn::Tanh(), nn::Conv2d(32, 8, 1)};
+  optim::Adam optimizer{net.parameters()};
+};
+
+}  // namespace
+
+TEST_CASE("the largest batch that will_it_fit names runs in a fresh model, and the next does not") {
+  for (const std::int64_t limit : {fit_limit / 5, fit_limit, 23 * fit_limit}) {
+    FineTuning asked("meta:22");
+    const FitReport report = will_it_fit(std::ref(asked), limit, {.device = asked.device});
+    CAPTURE(report);
+    REQUIRE(report.largest_batch_size > 1);
+    CHECK(report.fits);
+    CHECK(report.peak_reserved_bytes <= limit);
+    empty_cache();
+    CHECK_FALSE(FineTuning("meta:23").runs_within(limit, report.largest_batch_size + 1));
+    empty_cache();
+    reset_peak_memory_stats("meta:23");
+    CHECK(FineTuning("meta:23").runs_within(limit, report.largest_batch_size));
+    CHECK(memory_stats("meta:23").requested_bytes.peak == report.peak.live());
+  }
+}
+
+TEST_CASE("will_it_fit breaks down the peak of a given batch, and leaves the settings alone") {
+  FineTuning step("meta:24");
+  set_memory_limit(1 << 30, step.device);
+  const Values random_state = values(get_rng_state());
+  const bool caching = memory_caching();
+  const FitReport report = will_it_fit(std::ref(step), fit_limit, {.batch_size = 1000, .device = step.device});
+  constexpr std::int64_t frozen = 16 + 16, trained = 16 * 32 + 32 + 32 * 8 + 8, plane = 1000 * 128 * 128 * 4;
+  CHECK_FALSE(report.fits);
+  CHECK(report.peak.parameters == 4 * (frozen + trained));
+  CHECK(report.peak.optimizer_state == 2 * 4 * trained);
+  CHECK(report.peak.saved_for_backward >= 16 * plane);
+  CHECK(report.peak.workspace == 0);
+  CHECK(report.peak_reserved_bytes >= report.peak.live());
+  const std::string text = to_string(report);
+  CAPTURE(text);
+  CHECK(text.starts_with("A batch of 1000 does not fit in 512 MiB. The largest batch that fits is " +
+                         std::to_string(report.largest_batch_size)));
+  CHECK(contains(text, "prediction"));
+  CHECK(contains(text, "leaves out"));
+
+  const auto failing = [&](std::int64_t batch_size) { batch_size < 4 ? step(batch_size) : throw Error("mine"); };
+  CHECK_ERROR(will_it_fit(failing, fit_limit, {.device = step.device}), "mine");
+  CHECK(memory_limit(step.device) == 1 << 30);
+  CHECK(memory_caching() == caching);
+  CHECK(values(get_rng_state()) == random_state);
+}
+
+TEST_CASE("will_it_fit says when nothing fits, when everything does, and when it cannot tell") {
+  FineTuning step("meta:25");
+  const FitReport none = will_it_fit(std::ref(step), 1000, {.device = step.device});
+  CHECK(none.largest_batch_size == 0);
+  CHECK(contains(to_string(none), "A batch of 1 does not fit in 1,000 B. No batch fits."));
+  const FitReport all =
+      will_it_fit(std::ref(step), fit_limit, {.min_batch_size = 2, .max_batch_size = 7, .device = step.device});
+  CHECK(all.larger_may_fit);
+  CHECK(contains(to_string(all), "The largest batch that was tried, 7, fits."));
+
+  CHECK_ERROR(will_it_fit([](std::int64_t size) { zeros(size); }, fit_limit), "make tensors on meta, got none");
+  CHECK_ERROR(will_it_fit(std::ref(step), 0), "a limit of 1 byte or more");
+  CHECK_ERROR(will_it_fit(std::ref(step), 1, {.device = "cpu"}), "a meta device");
+  CHECK_ERROR(will_it_fit(std::ref(step), 1, {.batch_size = 0}), "batch_size of 1 or more");
+  CHECK_ERROR(will_it_fit(std::ref(step), 1, {.min_batch_size = 3, .max_batch_size = 2}), "got 3 and 2");
+}
