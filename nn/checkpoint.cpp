@@ -11,16 +11,14 @@ namespace tally::detail {
 namespace {
 
 struct Checkpoint final : Callback {
-  void set_function(const std::function<Tensors(const Tensors&)>& original, std::size_t bytes);
+  void set_function(const std::function<Tensors(const Tensors&)>& original);
   Vector<Saved> run_again(Pass& pass) const;
   void list_edges(EdgeVisitor& visit) const override {
     for (const Saved& input : inputs) visit(input.memory(), "saved");
   }
-  std::size_t owning_bytes() const override { return function_bytes + inputs.size() * sizeof(Handle); }
   std::string describe() const override { return "Checkpoint"; }
 
   std::function<Tensors(const Tensors&)> function;
-  std::size_t function_bytes = 0;
   Vector<Saved> inputs;  // the defined ones, whose slot is their position
   Vector<bool> requires_grad;
   Vector<Draw> draws;
@@ -35,12 +33,11 @@ void check_unchanged(const Saved& kept, const char* which) {
 }
 
 // As for a hook, the copy shows an observer which handles the function holds.
-void Checkpoint::set_function(const std::function<Tensors(const Tensors&)>& original, std::size_t bytes) {
+void Checkpoint::set_function(const std::function<Tensors(const Tensors&)>& original) {
   const auto end = [this](Observer* watcher) { watcher->hook_ends(this); };
   const std::unique_ptr<Observer, decltype(end)> watcher(observer(), end);
   if (watcher) watcher->hook_begins();
   function = original;
-  function_bytes = bytes;
 }
 
 Vector<Saved> Checkpoint::run_again(Pass& pass) const {
@@ -83,13 +80,16 @@ struct Dropped final : Packed {
 };
 
 }  // namespace
+}  // namespace tally::detail
 
-Tensors run_checkpoint(const std::function<Tensors(const Tensors&)>& function, std::size_t owning_bytes,
-                       const Tensors& inputs) {
+namespace tally {
+
+Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
+  using namespace detail;
   if (!function) fail("checkpoint", "expected a function, got an empty one");
   if (!is_grad_enabled()) return function(inputs);
   const Ref<Checkpoint> self = make<Checkpoint>();
-  self->set_function(function, owning_bytes);
+  self->set_function(function);
   for (const Tensor& input : inputs) {
     // Packed by any outer checkpoint or hook, which is how they nest.
     if (input.defined()) pack(self->inputs.emplace_back(saved_from(std::ssize(self->requires_grad), input)), input);
@@ -102,4 +102,4 @@ Tensors run_checkpoint(const std::function<Tensors(const Tensors&)>& function, s
   return outputs;
 }
 
-}  // namespace tally::detail
+}  // namespace tally

@@ -26,12 +26,12 @@ struct FitReport {
 
   std::int64_t batch_size = 0;  // that the rest is about
   bool fits = false;
-  MemoryBreakdown peak = {};             // when the most is live
+  MemoryBreakdown peak = {};             // the live bytes, when they are most
   std::int64_t peak_reserved_bytes = 0;  // under the limit if it fits, and with no limit if not
 };
 
-// Runs `step` on the meta device at several batch sizes, with `limit` bytes for the allocator. The model and the batch
-// must be on that device, where all that is alive counts. No other thread may use the device meanwhile.
+// Runs `step` on the meta device at several batch sizes, and predicts which fit in `limit` bytes. The model and the
+// batch must be on that device, where all that is alive counts. No other thread may use the device meanwhile.
 FitReport will_it_fit(const std::function<void(std::int64_t batch_size)>& step, std::int64_t limit,
                       const FitOptions& options = {});
 

@@ -18,7 +18,7 @@ class Callback : public Object {
  public:
   Callback() : Object(detail::EngineKind{ObjectKind::hook}) {}
   // The size of its callable, if that may own something.
-  virtual std::size_t owning_bytes() const = 0;
+  virtual std::size_t owning_bytes() const { return 0; }
 };
 
 class Hook : public Callback {

@@ -12,7 +12,6 @@ class Pass;
 // What a node keeps in place of a saved tensor's storage.
 struct Packed : Callback {
   virtual Tensor unpack(Pass& pass) const = 0;
-  std::size_t owning_bytes() const override { return 0; }
   std::string describe() const override { return label; }
 
   static constexpr const char* label = "Packed tensor";

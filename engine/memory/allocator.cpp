@@ -220,6 +220,7 @@ void CachingAllocator::recycle(Block* block) noexcept {
 void CachingAllocator::announce(Action action, std::uintptr_t address, std::size_t size) const noexcept {
   MemoryObserver* watcher = memory_observer.load(std::memory_order_acquire);
   if (watcher && device_) watcher->memory_event(*device_, action, address, size);
+  if (listener_ && device_) listener_->memory_event(*device_, action, address, size);
 }
 
 Vector<SegmentInfo> CachingAllocator::segments(const std::function<void()>& meanwhile) const {

@@ -91,6 +91,9 @@ class CachingAllocator {
   void set_limit(std::optional<std::int64_t> bytes);
   std::optional<std::int64_t> limit() const;
 
+  // Hears this allocator alone, beside the observer of all.
+  void set_listener(MemoryObserver* listener) { listener_ = listener; }
+
   struct Levels {
     std::int64_t requested = 0, reserved = 0;
   };
@@ -113,6 +116,7 @@ class CachingAllocator {
   kernels::Driver& segments_;
   kernels::Driver& exact_;
   std::optional<Device> device_;
+  MemoryObserver* listener_ = nullptr;
   mutable SpinLock lock_;
   BlockRecords records_;
   Pool small_, large_;

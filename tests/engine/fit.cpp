@@ -6,7 +6,10 @@ constexpr std::int64_t fit_limit = std::int64_t{512} << 20;
 
 // Its first layer is frozen.
 struct FineTuning {
-  explicit FineTuning(Device where) : device(where) {
+  explicit FineTuning(Device where, bool has_large_weights = false) : device(where), wide(has_large_weights) {
+    if (wide)
+      net = nn::Sequential(nn::Linear(128, 768), nn::Tanh(), nn::Linear(768, 768), nn::Tanh(), nn::Linear(768, 768));
+    optimizer = optim::Adam(net.parameters());
     net.to(device);
     for (const Tensor& parameter : net[0].parameters()) parameter.requires_grad_(false);
   }
@@ -25,6 +28,7 @@ struct FineTuning {
   }
 
   Device device;
+  bool wide;  // so that the optimizer's state lands in the segments of activations, and pins them
   nn::Sequential net{nn::Conv2d(1, 16, 1), nn::ReLU(), nn::Conv2d(16, 32, 1), nn::Tanh(), nn::Conv2d(32, 8, 1)};
   optim::Adam optimizer{net.parameters()};
 };
@@ -32,18 +36,19 @@ struct FineTuning {
 }  // namespace
 
 TEST_CASE("the largest batch that will_it_fit names runs in a fresh model, and the next does not") {
+  const bool wide = GENERATE(false, true);
+  FineTuning asked("meta:22", wide);
   for (const std::int64_t limit : {fit_limit / 5, fit_limit, 23 * fit_limit}) {
-    FineTuning asked("meta:22");
     const FitReport report = will_it_fit(std::ref(asked), limit, {.device = asked.device});
     CAPTURE(report);
     REQUIRE(report.largest_batch_size > 1);
     CHECK(report.fits);
     CHECK(report.peak_reserved_bytes <= limit);
     empty_cache();
-    CHECK_FALSE(FineTuning("meta:23").runs_within(limit, report.largest_batch_size + 1));
+    CHECK_FALSE(FineTuning("meta:23", wide).runs_within(limit, report.largest_batch_size + 1));
     empty_cache();
     reset_peak_memory_stats("meta:23");
-    CHECK(FineTuning("meta:23").runs_within(limit, report.largest_batch_size));
+    CHECK(FineTuning("meta:23", wide).runs_within(limit, report.largest_batch_size));
     CHECK(memory_stats("meta:23").requested_bytes.peak == report.peak.live());
   }
 }

@@ -16,6 +16,7 @@ struct State {
     for (const HookHandle& hook : hooks) hook.remove();
     for (Cell* cell : in_cycles) Ref<Cell>(cell)->next.reset();
     for (Cell* cell : released) Ref<Cell>::adopt(cell);
+    for (Tensor* tensor : packed) *tensor = Tensor();
   }
   Tensor hidden() const { return (weight * 2).tanh(); }
 
@@ -23,6 +24,7 @@ struct State {
   Tensors six = Tensors(6, zeros({16, 16})), kept;
   std::vector<HookHandle> hooks;
   std::vector<Cell*> in_cycles, released;
+  std::vector<Tensor*> packed;
   std::list<std::vector<char>> heap;
 };
 
@@ -76,6 +78,11 @@ TEST_CASE("the fixes for history") {
   CHECK(contains(six.path.at(1), "add node"));
   check_fix(Cause::history, "That changes the gradients", "hidden-state", [](State& s, bool fixed) {
     s.six[0] = (s.six[0] + s.weight).tanh();
+    s.six[0].sum().backward({.retain_graph = true});
+    if (fixed) s.six[0] = s.six[0].detach();
+  });
+  check_fix(Cause::history, "That changes the gradients", "hidden-state", [](State& s, bool fixed) {
+    s.six[0] = checkpoint([&](const Tensor& state) { return (state * s.weight).tanh(); }, s.six[0]);
     s.six[0].sum().backward({.retain_graph = true});
     if (fixed) s.six[0] = s.six[0].detach();
   });
@@ -152,4 +159,19 @@ TEST_CASE("the fix for the heap") {
   CHECK(leaky.findings().at(0).cause == Cause::foreign);
   CHECK(std::abs(leaky.findings()[0].host_bytes - 30 * 10'000) < 12'000);
   CHECK_FALSE(run(step, true).report.grows());
+}
+
+TEST_CASE("the fix for a pack hook that keeps an output") {
+  check_fix(Cause::cycle, "from that pack hook", "context-cycle", [](State& s, bool fixed) {
+    // Its handles are emptied with the State, as the other cycles are.
+    struct Box {
+      Box(Tensor tensor, State* undone_by) : value(std::move(tensor)) {
+        if (undone_by) undone_by->packed.push_back(&value);
+      }
+      Tensor value;
+    };
+    const SavedTensorsHooks hooks([&](const Tensor& t) { return fixed ? Box(t.detach(), nullptr) : Box(t, &s); },
+                                  [](const Box& box) { return box.value; });
+    s.hidden();
+  });
 }
