@@ -18,9 +18,10 @@ void check_target(const char* name, const Tensor& input, const Tensor& target) {
   detail::check_sizes(name, "a target", target, input.sizes());
 }
 
-// It looks for a fault, so that meta, where everything reads as 0, passes.
+// It looks for a fault, so that meta, where everything reads as 0, passes. NaN goes on to the loss, as it does
+// elsewhere.
 void check_probabilities(const char* name, const char* what, const Tensor& values) {
-  if ((values.detach().clamp(0, 1) != values).any().item<bool>()) {
+  if (((values < 0) | (values > 1)).any().item<bool>()) {
     detail::fail(name, "expected {} from 0 to 1, got one outside that range", what);
   }
 }

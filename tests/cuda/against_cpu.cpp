@@ -37,6 +37,15 @@ std::vector<Case> large_cases() {
       CASE("top k with ties", "3x2100", with_ties(a).topk(5).indices),
       CASE("top k with NaN", "2x130x9", with_nans(a).topk(4, {.dim = 1}).indices),
       CASE("bottom k with NaN", "9x40", with_nans(a * 1.2).topk(40, {.largest = false}).indices),
+      CASE("a sort with ties", "3x1100", with_ties(a).sort().indices),
+      CASE("a sort of columns with NaN", "2x67x5", with_nans(a * 1.2).sort({.dim = 1, .descending = true}).indices),
+      CASE("a top k that sorts", "3x128", a.topk(50).values),
+      CASE("a scatter with repeats", "5x9x30 5x20x30<9 5x20x30", a.clone().scatter_(1, b, c)),
+      CASE("rows copied with repeats", "7x333 30<7 30x333", a.clone().index_copy_(0, b, c)),
+      CASE("activations in packs", "8x4 8x4+",
+           joined({gelu(a), gelu(a, {GeluApproximation::tanh}), silu(a), softplus(a), a.erf(), b.log1p(), b.rsqrt(),
+                   binary_cross_entropy_with_logits(a, b), binary_cross_entropy(b / 3, b / 4)})),
+      CASE("layer norm", "70x300 300 300", layer_norm(a, 300, b, c)),
       CASE("argmin with NaN", "30x100", with_nans(a).argmin(1)),
       CASE("an embedding with repeats", "300<7 7x33", embedding(a, b)),
       CASE("a gather", "5x9x30 5x20x30<9", a.gather(1, b)),
@@ -112,6 +121,9 @@ TEST_CASE("A seed gives a GPU the CPU's numbers", "[device]") {
     manual_seed(5);
     return Results{{"rand", rand(2001, options)},
                    {"randn", randn(2001, options)},
+                   {"dropout", dropout(ones(2001, options), 0.25)},
+                   {"randperm", randperm(201, {.device = options.device})},
+                   {"multinomial", arange(9, options).multinomial(50, true)},
                    {"randint", randint(-3, 90, 2001, {.device = options.device})}};
   });
 }

@@ -21,6 +21,9 @@ std::vector<T> map_dense(Backend& backend, Formula formula, const std::vector<T>
   return out;
 }
 
+// GELU's tail and the slopes cancel towards zero, so their error is small beside their operands, and not their results.
+double floor_of(Formula f) { return is_slope(f) || f == Formula::gelu || f == Formula::gelu_tanh ? 4 : 0; }
+
 template <class T>
 void check_formulas(Backend& backend) {
   using Limits = std::numeric_limits<T>;
@@ -33,18 +36,20 @@ void check_formulas(Backend& backend) {
                         Limits::infinity(), nan_of<T>}) {
     a.insert(a.end(), {value, -value});
   }
-  const auto b = dice.whole<T>(std::ssize(a));
+  auto b = dice.whole<T>(std::ssize(a));
 #define ROW(name, ...) Formula::name,
   const Formula formulas[] = {TALLY_FORMULAS(ROW)};
 #undef ROW
   for (const Formula f : formulas) {
     CAPTURE(f);
+    if (is_slope(f)) std::swap(a, b);  // it is b that is approximated
     std::vector<T> expected(a.size());
     dispatch_formula<T>(f, [&]<Formula F>() {
       for (std::size_t i = 0; i < a.size(); ++i) expected[i] = evaluate<F, T>(a[i], b[i], 3);
     });
     const bool periodic = f == Formula::sin || f == Formula::cos;
-    CHECK(worst_error(map_dense(backend, f, a, b), expected, periodic ? 0.1 : 0) <= 4);
+    CHECK(worst_error(map_dense(backend, f, a, b), expected, periodic ? 0.1 : floor_of(f)) <= 4);
+    if (is_slope(f)) std::swap(a, b);
   }
 }
 

@@ -148,13 +148,13 @@ TEST_CASE("gather and scatter kernels match plain loops, and refuse a bad index"
     for (Index& i : index) i = dice.between(-1, axis.length - 1);
     index.back() = -1;
     const auto table = dice.whole<float>(lines * axis.length), list = dice.whole<float>(lines * count);
-    auto gathered = list, scattered = table;
+    auto gathered = list, scattered = table, overwritten = table;
     std::vector<float> among_zeros(table.size());
     for (Index at = 0; at < lines * count; ++at) {
       const Index i = index[whole_rows ? at / axis.inner : at];
       const Index chosen = (at / axis.inner / count * axis.length + i) * axis.inner + at % axis.inner;
       gathered[at] = i < 0 ? 0 : table[chosen];
-      if (i >= 0) scattered[chosen] += list[at], among_zeros[chosen] += list[at];
+      if (i >= 0) scattered[chosen] += list[at], among_zeros[chosen] += list[at], overwritten[chosen] = list[at];
     }
     at_each_thread_count([&](Backend& backend, Scratch& scratch) {
       auto out = list, sums = table;
@@ -168,7 +168,13 @@ TEST_CASE("gather and scatter kernels match plain loops, and refuse a bad index"
       REQUIRE(worst_error(sums, scattered) == 0);
       backend.scatter(scratch, x);
       REQUIRE(worst_error(sums, among_zeros) == 0);
+      std::ranges::copy(table, sums.begin());
+      backend.put(scratch, x);
+      REQUIRE(worst_error(sums, overwritten) == 0);
       x.has_ignored = false;
+      std::ranges::copy(table, sums.begin());
+      REQUIRE_THROWS_AS(backend.put(scratch, x), Failure);
+      REQUIRE(worst_error(sums, table) == 0);
       REQUIRE_THROWS_AS(backend.scatter_add(scratch, x), Failure);
     });
   }

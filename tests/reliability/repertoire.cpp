@@ -42,6 +42,30 @@ Tensor indices(const Dims& sizes, std::int64_t bound, std::int64_t salt) {
 
 Tensor taps(const Tensor& matrix) { return stack({matrix, -0.5 * matrix}, -1); }
 
+// The same numbers at each replay, and the program's own left alone.
+template <class F>
+Tensor with_seed(std::int64_t seed, F draw) {
+  const Tensor state = get_rng_state();
+  manual_seed(seed);
+  Tensor result = draw();
+  set_rng_state(state);
+  return result;
+}
+
+Tensor dropped(Tensor x, std::int64_t seed) {
+  return with_seed(seed, [&] { return dropout(std::move(x), 0.25); });
+}
+
+Tensor sampled_rows(const Tensor& x, std::int64_t seed) {
+  const Tensor weights = ones(x.size(0));
+  const Tensor rows = with_seed(seed, [&] { return seed % 2 ? randperm(x.size(0)) : weights.multinomial(2, true); });
+  return x[rows] + with_seed(seed, [&] { return randn_like(x[0]); });
+}
+
+Tensor as_image(const Tensor& x) { return x.unsqueeze(0).unsqueeze(0); }
+
+Tensors listed(const std::pair<Tensor, Tensor>& results) { return {results.first, results.second}; }
+
 }  // namespace
 
 #define OPERATION(effect, domain, arity, ...)                                                                       \
@@ -76,6 +100,16 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, nonzero, 1, take(a).relu()),
       OPERATION(fresh, nonzero, 1, leaky_relu(take(a), k % 2 ? 0.25 : -0.25)),
       OPERATION(fresh, nonzero, 1, a.clamp({}, 0)),
+      OPERATION(fresh, any, 1, take(a).erf()),
+      OPERATION(fresh, positive, 1, take(a).log1p()),
+      OPERATION(fresh, positive, 1, take(a).rsqrt()),
+      OPERATION(fresh, any, 1, gelu(take(a), {k % 2 ? GeluApproximation::tanh : GeluApproximation::none})),
+      OPERATION(fresh, any, 1, silu(take(a))),
+      OPERATION(fresh, any, 1, softplus(take(a))),
+      OPERATION(fresh, any, 1, dropped(take(a), k)),
+      OPERATION(fresh, nonzero, 2, a.masked_fill(((a > 0) & (b > 0).any()) | a.isnan().all(), 0.5)),
+      OPERATION(fresh, any, 1, k % 2 ? a.tril(k % 3 - 1) : a.triu(k % 3 - 1)),
+      OPERATION(fresh, any, 1, a.repeat(resized(a.sum({}, {.keepdim = true}).sizes(), d, 2))),
       OPERATION(fresh, any, 1, a.clone()),
       OPERATION(fresh, any, 1, a.to(Device("cpu:1")).cos().to(a.device())),
 
@@ -91,6 +125,20 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, any, 1, a.index_select(d, indices(1 + k % 2, n, k))),
       OPERATION(fresh, any, 1, a.gather(d, indices(a.sizes(), n, k))),
       OPERATION(fresh, any, 1, cross_entropy(a, indices(a.size(0), a.size(-1), k))),
+      OPERATION(fresh, any, 2, cross_entropy(a, b)),
+      OPERATION(fresh, distinct, 2, l1_loss(a, b)),
+      OPERATION(fresh, any, 2, smooth_l1_loss(a, b)),
+      OPERATION(fresh, any, 2, binary_cross_entropy(a.sin().sigmoid(), b.sigmoid())),
+      OPERATION(fresh, any, 2, binary_cross_entropy_with_logits(a, b, {.reduction = Reduction::none})),
+      OPERATION(fresh, nonzero, 1, a.norm(1 + k % 3, d)),
+      OPERATION(fresh, any, 1, a.cumsum(d)),
+      OPERATION(fresh, distinct, 1, a.sort({.dim = d}).values),
+      OPERATION(fresh, any, 1, sampled_rows(a, k)),
+      OPERATION(fresh, any, 1, avg_pool1d(a, {.kernel_size = 2, .stride = 1 + k % 2, .padding = k % 3 / 2})),
+      OPERATION(fresh, any, 1, adaptive_avg_pool2d(a.unsqueeze(0), 1 + k % 3)),
+      OPERATION(fresh, any, 1, interpolate(as_image(a), {.size = 1 + k % 5})[0][0].clone()),
+      OPERATION(fresh, any, 1,
+                interpolate(as_image(a), {.size = 3, .mode = InterpolateMode::bilinear, .align_corners = k % 2 == 0})),
       OPERATION(fresh, any, 2, cat({a, b}, d)),
       OPERATION(fresh, any, 2, stack({a, b, a}, d)),
 
@@ -104,10 +152,16 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, any, 1, batch_norm(a, {}, {}, {}, {}, {.training = true, .eps = 0.1})),
       OPERATION(fresh, any, 2, batch_norm(a, {}, {}, b, b, {.training = true, .eps = 0.1})),
       OPERATION(fresh, any, 2, gru_cell(a.sin(), a, cat({b, b, -b}), cat({b, -b, b}))),
+      OPERATION(fresh, any, 2, lstm_cell(a.sin(), a, a, cat({b, b, -b, b}), cat({b, -b, b, b}))),
+      OPERATION(fresh, any, 1, layer_norm(a, a.size(-1), {}, {}, 0.1)),
+      OPERATION(fresh, any, 3, layer_norm(a, b.sizes(), b, c, 0.1)),
+      OPERATION(fresh, any, 3, scaled_dot_product_attention(a, b, c, {.is_causal = k % 2 == 0})),
+      OPERATION(fresh, any, 2, scaled_dot_product_attention(a, a, a, {.attn_mask = b})),
       OPERATION(fresh, any, 2, apply<ProductAndGrowth>({a, b})),
 
       OPERATION(view, any, 1, a.transpose(d, -1)),
       OPERATION(view, any, 1, a.reshape(-1)),
+      OPERATION(view, any, 1, a.view_as(a)),
       OPERATION(view, any, 1, a.unsqueeze(0)),
       OPERATION(view, any, 1, a.squeeze()),
       OPERATION(view, any, 1, a.unsqueeze(d).expand(resized(a.unsqueeze(d).sizes(), d, 2))),
@@ -121,6 +175,10 @@ std::span<const Operation> repertoire() {
       OPERATION(write, any, 2, a.mul_(take(b))),
       OPERATION(write, nonzero, 2, a.div_(take(b))),
       OPERATION(write, any, 2, a.copy_(b)),
+      OPERATION(write, any, 2, a.select_scatter_(b, d, k % std::max<std::int64_t>(n, 1))),
+      OPERATION(write, any, 2, a.slice_scatter_(b.slice(d, 0, n / 2), d, 1, n, 2)),
+      OPERATION(write, any, 2, a.scatter_(d, indices(b.sizes(), n, k), b)),
+      OPERATION(write, any, 2, a.index_copy_(d, indices(b.size(d), n, k), b)),
       OPERATION(write, any, 1, a.fill_(0.5)),
       OPERATION(write, any, 1, a.mul_(-0.5)),
       OPERATION(write, any, 1, a.sub_(a.transpose(d, -1))),
