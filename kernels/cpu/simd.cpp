@@ -128,8 +128,14 @@ template <Formula F, class T, class Approximation>
   using P = Packet<T>;
   const auto one_vector = [&](T* to, const T* from) {
     const P x = ei::ploadu<P>(from);
-    const P trusted = ei::pand(ei::pcmp_lt(ei::pset1<P>(low), x), ei::pcmp_lt(x, ei::pset1<P>(high)));
-    ei::pstoreu(to, approximation(ei::pand(trusted, x)));
+    P trusted = ei::pand(ei::pcmp_lt(ei::pset1<P>(low), x), ei::pcmp_lt(x, ei::pset1<P>(high)));
+    P y = approximation(ei::pand(trusted, x));
+    if constexpr (F == Formula::exp) {  // masked scores are far from rare in a softmax, and give exactly 0
+      const P vanishes = ei::pcmp_lt(x, ei::pset1<P>(2 * low));
+      y = ei::pandnot(y, vanishes);
+      trusted = ei::por(trusted, vanishes);
+    }
+    ei::pstoreu(to, y);
     if (!ei::predux_any(ei::pandnot(ei::pset1<P>(T(-1)), trusted))) return;
     T arguments[lanes<T>];
     ei::pstoreu(arguments, x);

@@ -21,8 +21,13 @@ std::vector<T> map_dense(Backend& backend, Formula formula, const std::vector<T>
   return out;
 }
 
-// GELU's tail and the slopes cancel towards zero, so their error is small beside their operands, and not their results.
-double floor_of(Formula f) { return is_slope(f) || f == Formula::gelu || f == Formula::gelu_tanh ? 4 : 0; }
+// Below this size, a formula's error is measured against it, and not against the result.
+double floor_of(Formula f) {
+  if (f == Formula::sin || f == Formula::cos) return 0.1;
+  if (f == Formula::erf)
+    return 1e-35;  // it passes through numbers that are a hundredth of its result, and may underflow
+  return is_slope(f) || f == Formula::gelu || f == Formula::gelu_tanh ? 4 : 0;  // these cancel towards zero
+}
 
 template <class T>
 void check_formulas(Backend& backend) {
@@ -47,8 +52,7 @@ void check_formulas(Backend& backend) {
     dispatch_formula<T>(f, [&]<Formula F>() {
       for (std::size_t i = 0; i < a.size(); ++i) expected[i] = evaluate<F, T>(a[i], b[i], 3);
     });
-    const bool periodic = f == Formula::sin || f == Formula::cos;
-    CHECK(worst_error(map_dense(backend, f, a, b), expected, periodic ? 0.1 : floor_of(f)) <= 4);
+    CHECK(worst_error(map_dense(backend, f, a, b), expected, floor_of(f)) <= 4);
     if (is_slope(f)) std::swap(a, b);
   }
 }

@@ -40,7 +40,7 @@ std::vector<Case> everyday_cases() {
       CASE("(a > 0.5).any(1, keepdim=True)", "6x2", (a > 0.5).any(1, {.keepdim = true})),
       CASE("a.all((0, 2))", "2x6x2<5", a.all({0, 2})),
       CASE("a.masked_fill(b > 0, 0.5)", "2x4 4", a.masked_fill(b > 0, 0.5)),
-      CASE("a.masked_fill(b > 0, -torch.inf).softmax(0)", "4x2 4x1<2", a.masked_fill(b > 0, -INFINITY).softmax(0)),
+      CASE("a.masked_fill(b > 0, -torch.inf).softmax(0)", "5x2 5x1", a.masked_fill(b > 0, -INFINITY).softmax(0)),
       CASE("a.masked_fill(a > 0, b)", "2x3 .", a.masked_fill(a > 0, b)),
       CASE("a.masked_fill(a > 2, 7.0)", "2x3<5", a.masked_fill(a > 2, 7.0)),
       CASE("a.tril()", "3x4", a.tril()),

@@ -10,7 +10,7 @@ Tensor kept_and_dropped(In x, double p) {
   manual_seed(1);
   const Tensor kept = dropout(x, p);
   manual_seed(1);
-  return kept + x.masked_fill(dropout(ones_like(x), p), 0) / (1 - p);
+  return kept + x.masked_fill(dropout(ones_like(x), p) != 0, 0) / (1 - p);
 }
 
 Tensor both(const std::pair<Tensor, Tensor>& state) { return joined({state.first, state.second}); }
@@ -60,7 +60,7 @@ std::vector<Case> functional_cases() {
       CASE("F.layer_norm(a, b.shape, None, b)", "5 5", layer_norm(a, b.sizes(), {}, b)),
       CASE_TO_ORDER(0, "F.layer_norm(a + 5, a.shape[-1:])", "3x150", layer_norm(a + 5, a.size(-1))),
       CASE_TO_ORDER(3, "F.scaled_dot_product_attention(a, b, c)", "2x2 3x2 3x1", scaled_dot_product_attention(a, b, c)),
-      CASE("F.scaled_dot_product_attention(a, a, a, is_causal=True).relu_()", "2x1x3x2",
+      CASE("F.scaled_dot_product_attention(a, a, a, is_causal=True).relu()", "2x1x3x2",
            scaled_dot_product_attention(a, a, a, {.is_causal = true}).relu_()),
       CASE("F.scaled_dot_product_attention(a, b, c, is_causal=True, scale=2.0)", "2x2x3 1x4x3 2x4x1",
            scaled_dot_product_attention(a, b, c, {.is_causal = true, .scale = 2})),

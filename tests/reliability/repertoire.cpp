@@ -64,7 +64,8 @@ Tensor sampled_rows(const Tensor& x, std::int64_t seed) {
 
 Tensor as_image(const Tensor& x) { return x.unsqueeze(0).unsqueeze(0); }
 
-Tensors listed(const std::pair<Tensor, Tensor>& results) { return {results.first, results.second}; }
+// As one tensor, since the oracle takes an operation's results to be independent, and h is made from c.
+Tensor side_by_side(const std::pair<Tensor, Tensor>& state) { return cat({state.first, state.second}, 1); }
 
 }  // namespace
 
@@ -152,7 +153,7 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, any, 1, batch_norm(a, {}, {}, {}, {}, {.training = true, .eps = 0.1})),
       OPERATION(fresh, any, 2, batch_norm(a, {}, {}, b, b, {.training = true, .eps = 0.1})),
       OPERATION(fresh, any, 2, gru_cell(a.sin(), a, cat({b, b, -b}), cat({b, -b, b}))),
-      OPERATION(fresh, any, 2, lstm_cell(a.sin(), a, a, cat({b, b, -b, b}), cat({b, -b, b, b}))),
+      OPERATION(fresh, any, 2, side_by_side(lstm_cell(a.sin(), a, a, cat({b, b, -b, b}), cat({b, -b, b, b})))),
       OPERATION(fresh, any, 1, layer_norm(a, a.size(-1), {}, {}, 0.1)),
       OPERATION(fresh, any, 3, layer_norm(a, b.sizes(), b, c, 0.1)),
       OPERATION(fresh, any, 3, scaled_dot_product_attention(a, b, c, {.is_causal = k % 2 == 0})),
