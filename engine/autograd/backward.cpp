@@ -128,18 +128,24 @@ void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
 
   if (std::any_of(grads.begin(), grads.end(), [](const Tensor& gradient) { return gradient.defined(); })) {
     if (node.saved_released) fail_second_backward(name_, node, carried_over_);
-    Vector<Saved> copies;  // made first, so that an observer takes the user's hooks for no part of the derivative
-    for (std::size_t i = 0; node.may_be_packed && i < node.saved.size(); ++i)
-      copies.push_back(unpacked(node.saved[i], *this));
-    const ObservedOperation observed(node.name, &node);
-    Backward context(*this, node, grads, node.may_be_packed ? copies : node.saved);
-    node.backward(context);
+    const auto run_derivative = [&](Vector<Saved>& saved) {
+      const ObservedOperation observed(node.name, &node);
+      Backward context(*this, node, grads, saved);
+      node.backward(context);
+    };
+    if (node.may_be_packed) [[unlikely]] {
+      Vector<Saved> copies;  // made first, so that an observer takes the user's hooks for no part of the derivative
+      for (const Saved& kept : node.saved) copies.push_back(unpacked(kept, *this));
+      run_derivative(copies);
+    } else {
+      run_derivative(node.saved);
+    }
   }
   if (node.ran_at.load(std::memory_order_relaxed) == 0) node.ran_at.store(started_at_, std::memory_order_relaxed);
   if (Observer* watcher = observer()) watcher->node_ran(node);
   if (!retain_graph_ && !node.saved.empty()) {
     node.saved_released = true;
-    node.saved = Vector<Saved>();
+    Vector<Saved>().swap(node.saved);
   }
 }
 

@@ -24,7 +24,7 @@ Tensor Backward::grad_or_zeros(std::size_t output) {
   return grad(output).defined() ? grad(output) : zeros(like.sizes, {.dtype = like.dtype, .device = like.device});
 }
 
-Tensor Backward::saved(int slot) const {
+[[gnu::flatten]] Tensor Backward::saved(int slot) const {
   for (const Saved& kept : saved_) {
     if (kept.slot != slot) continue;
     if (kept.storage->version != kept.version) fail_modified_in_place(node_, kept, pass_.carried_over_);

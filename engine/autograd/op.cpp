@@ -30,7 +30,7 @@ void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
   if (watcher && !source.edge.node->is_leaf()) watcher->history_used(input.ref(), *source.edge.node);
 }
 
-Saved& Op::keep(int slot, const Tensor& value) {
+[[gnu::flatten]] Saved& Op::keep(int slot, const Tensor& value) {
   if (saved_.empty()) saved_.reserve(2);
   return saved_.emplace_back(saved_from(slot, value));
 }

@@ -46,6 +46,14 @@ void resort(Block* block) {
 
 bool is_free(const Block* block) { return block && block->requested == 0; }
 
+// Out of line, so that with no observer an event costs only the test.
+[[gnu::noinline]] void tell(std::array<MemoryObserver*, 2> observers, Device device, Action action,
+                            std::uintptr_t address, std::size_t size) {
+  for (MemoryObserver* each : observers) {
+    if (each) each->memory_event(device, action, address, size);
+  }
+}
+
 }  // namespace
 
 constinit std::atomic<MemoryObserver*> memory_observer = nullptr;
@@ -219,8 +227,7 @@ void CachingAllocator::recycle(Block* block) noexcept {
 
 void CachingAllocator::announce(Action action, std::uintptr_t address, std::size_t size) const noexcept {
   MemoryObserver* watcher = memory_observer.load(std::memory_order_acquire);
-  if (watcher && device_) watcher->memory_event(*device_, action, address, size);
-  if (listener_ && device_) listener_->memory_event(*device_, action, address, size);
+  if ((watcher || listener_) && device_) tell({watcher, listener_}, *device_, action, address, size);
 }
 
 Vector<SegmentInfo> CachingAllocator::segments(const std::function<void()>& meanwhile) const {
