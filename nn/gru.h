@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "tally/nn/module.h"
+#include "tally/nn/recurrent.h"
 
 namespace tally::nn {
 
@@ -12,6 +11,7 @@ struct GRUOptions {
   bool bias = true;
   bool batch_first = false;
   bool bidirectional = false;
+  double dropout = 0;  // between the layers
 };
 
 struct GRUOutput {
@@ -19,27 +19,16 @@ struct GRUOutput {
   Tensor hidden;  // [layers * directions, batch, hidden_size]
 };
 
-class GRU : public Module {
+class GRU : public detail::Recurrent {
  public:
   GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options = {});
 
   // `input` is [length, batch, input_size], or has no batch dimension. An undefined `hidden` is zeros.
-  // Forward hooks see the input and the output sequence.
+  // Hooks see the input and the output sequence.
   GRUOutput operator()(const Tensor& input, const Tensor& hidden = {});
-  void visit(Visitor& visitor) override;
-  using Module::register_forward_hook;
 
  private:
-  // One direction of one layer.
-  struct Cell {
-    Tensor weight_ih, weight_hh, bias_ih, bias_hh;
-  };
-
-  GRUOutput run(Tensor sequence, const Tensor& hidden) const;
-
-  GRUOptions options_;
-  std::int64_t directions_;
-  std::vector<Cell> cells_;
+  void advance(const Tensor& from_input, const Tensor& from_hidden, Tensors& states) const override;
 };
 
 }  // namespace tally::nn

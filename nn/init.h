@@ -1,21 +1,37 @@
-// What the layers' constructors share.
+// Fills a tensor in place, as torch.nn.init does. None of these is recorded, and each returns its tensor.
 #pragma once
 
-#include <cmath>
+#include <cstdint>
 
-#include "tally/engine/core/fail.h"
-#include "tally/engine/ops/ops.h"
+#include "tally/engine/tensor/tensor.h"
 
-namespace tally::detail {
+namespace tally::nn::init {
 
-inline void check_positive(const char* layer, const char* what, std::int64_t value) {
-  if (value < 1) fail(layer, "expected {} of 1 or more, got {}", what, value);
-}
+Tensor constant_(const Tensor& tensor, double value);
+Tensor zeros_(const Tensor& tensor);
+Tensor ones_(const Tensor& tensor);
+Tensor uniform_(const Tensor& tensor, double low = 0, double high = 1);
+Tensor normal_(const Tensor& tensor, double mean = 0, double std = 1);
 
-// PyTorch's default: uniform within 1 / sqrt(fan_in) of zero.
-inline Tensor uniform_parameter(const Dims& sizes, std::int64_t fan_in) {
-  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  return empty(sizes).uniform_(-bound, bound).requires_grad_();
-}
+enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu };
 
-}  // namespace tally::detail
+// How much wider weights must be to make up for what the nonlinearity takes from the signal.
+double calculate_gain(Nonlinearity nonlinearity, double negative_slope = 0.01);
+
+// The rest take a weight [out, in, kernel...], and scale it by how many terms meet in one output or one input.
+
+Tensor xavier_uniform_(const Tensor& weight, double gain = 1);
+Tensor xavier_normal_(const Tensor& weight, double gain = 1);
+
+enum class FanMode : std::uint8_t { fan_in, fan_out };
+
+struct KaimingOptions {
+  double a = 0;  // the negative slope, for leaky_relu
+  FanMode mode = FanMode::fan_in;
+  Nonlinearity nonlinearity = Nonlinearity::leaky_relu;
+};
+
+Tensor kaiming_uniform_(const Tensor& weight, const KaimingOptions& options = {});
+Tensor kaiming_normal_(const Tensor& weight, const KaimingOptions& options = {});
+
+}  // namespace tally::nn::init

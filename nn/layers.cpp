@@ -1,7 +1,8 @@
 #include "tally/nn/layers.h"
 
 #include "tally/engine/ops/window.h"
-#include "tally/nn/init.h"
+#include "tally/nn/construction.h"
+#include "tally/nn/module_list.h"
 
 namespace tally {
 namespace detail {
@@ -31,6 +32,10 @@ Convolution::Convolution(int rank, bool transposed, std::int64_t in_channels, st
 }
 
 Tensor Convolution::forward(Tensor input) { return convolution(rank_, transposed_, input, weight, bias, options); }
+
+void check_module_index(const char* container, std::size_t index, std::size_t size) {
+  if (index >= size) fail(container, "expected an index below {}, got {}", size, index);
+}
 
 }  // namespace detail
 
@@ -93,8 +98,19 @@ template class BatchNormNd<1>;
 template class BatchNormNd<2>;
 template class BatchNormNd<3>;
 
+LayerNorm::LayerNorm(const Dims& shape, const LayerNormOptions& settings) : normalized_shape(shape), options(settings) {
+  if (shape.empty() || *std::min_element(shape.begin(), shape.end()) < 1) {
+    detail::fail("LayerNorm", "expected a normalized_shape with sizes of 1 or more, got {}", shape);
+  }
+  if (!options.elementwise_affine) return;
+  weight = ones(shape, {.requires_grad = true});
+  if (options.bias) bias = zeros(shape, {.requires_grad = true});
+}
+
+Dropout::Dropout(double probability) : p(probability) { detail::check_probability("Dropout", "p", p); }
+
 Layer& Sequential::operator[](std::size_t index) {
-  if (index >= size()) detail::fail("Sequential", "expected an index below {}, got {}", size(), index);
+  detail::check_module_index("Sequential", index, size());
   return *layers_[index].layer;
 }
 

@@ -6,10 +6,13 @@
 #include <memory>
 
 #include "tally/engine/ops/ops.h"
+#include "tally/nn/functional.h"
 #include "tally/nn/module.h"
 
 namespace tally {
 namespace detail {
+
+enum class EmptyBraces : std::uint8_t {};
 
 class Weighted : public nn::Layer {
  public:
@@ -91,6 +94,31 @@ using BatchNorm1d = BatchNormNd<1>;
 using BatchNorm2d = BatchNormNd<2>;
 using BatchNorm3d = BatchNormNd<3>;
 
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+// Normalises over the last dimensions, whose sizes are `shape`.
+class LayerNorm : public detail::Weighted {
+ public:
+  explicit LayerNorm(const Dims& shape, const LayerNormOptions& settings = {});
+  explicit LayerNorm(std::initializer_list<std::int64_t> shape) : LayerNorm(Dims(shape)) {}
+  Tensor forward(Tensor input) override { return layer_norm(input, normalized_shape, weight, bias, options.eps); }
+
+  Dims normalized_shape;
+  LayerNormOptions options;
+};
+
+class Dropout : public Layer {
+ public:
+  explicit Dropout(double probability = 0.5);
+  Tensor forward(Tensor input) override { return dropout(std::move(input), p, is_training()); }
+
+  double p;
+};
+
 template <int Rank>
 class MaxPoolNd : public Layer {
  public:
@@ -106,6 +134,47 @@ class MaxPoolNd : public Layer {
 using MaxPool1d = MaxPoolNd<1>;
 using MaxPool2d = MaxPoolNd<2>;
 using MaxPool3d = MaxPoolNd<3>;
+
+template <int Rank>
+class AvgPoolNd : public Layer {
+ public:
+  explicit AvgPoolNd(const PoolOptions& settings) : options(settings) {}
+  explicit AvgPoolNd(std::int64_t kernel_size) : options{.kernel_size = kernel_size} {}
+  explicit AvgPoolNd(std::initializer_list<std::int64_t> kernel_size) : options{.kernel_size = kernel_size} {}
+  Tensor forward(Tensor input) override {
+    return Rank == 1 ? avg_pool1d(input, options) : Rank == 2 ? avg_pool2d(input, options) : avg_pool3d(input, options);
+  }
+
+  PoolOptions options;
+};
+using AvgPool1d = AvgPoolNd<1>;
+using AvgPool2d = AvgPoolNd<2>;
+using AvgPool3d = AvgPoolNd<3>;
+
+template <int Rank>
+class AdaptiveAvgPoolNd : public Layer {
+ public:
+  explicit AdaptiveAvgPoolNd(const Dims& size) : output_size(size) {}
+  explicit AdaptiveAvgPoolNd(std::initializer_list<std::int64_t> size) : output_size(size) {}
+  Tensor forward(Tensor input) override {
+    return Rank == 1   ? adaptive_avg_pool1d(input, output_size)
+           : Rank == 2 ? adaptive_avg_pool2d(input, output_size)
+                       : adaptive_avg_pool3d(input, output_size);
+  }
+
+  Dims output_size;
+};
+using AdaptiveAvgPool1d = AdaptiveAvgPoolNd<1>;
+using AdaptiveAvgPool2d = AdaptiveAvgPoolNd<2>;
+using AdaptiveAvgPool3d = AdaptiveAvgPoolNd<3>;
+
+class Upsample : public Layer {
+ public:
+  explicit Upsample(const InterpolateOptions& settings) : options(settings) {}
+  Tensor forward(Tensor input) override { return interpolate(input, options); }
+
+  InterpolateOptions options;
+};
 
 struct ReLUOptions {
   bool inplace = false;
@@ -127,12 +196,41 @@ struct LeakyReLUOptions {
 class LeakyReLU : public Layer {
  public:
   explicit LeakyReLU(const LeakyReLUOptions& settings = {}) : options(settings) {}
+  // A template, so that empty braces prefer the overload below, and mean the defaults rather than a slope of 0.
+  template <class = void>
+  explicit LeakyReLU(double negative_slope) : options{.negative_slope = negative_slope} {}
+  explicit LeakyReLU(detail::EmptyBraces /*defaults*/) {}
   Tensor forward(Tensor input) override {
     const double slope = options.negative_slope;
     return options.inplace ? input.leaky_relu_(slope) : leaky_relu(std::move(input), slope);
   }
 
   LeakyReLUOptions options;
+};
+
+class GELU : public Layer {
+ public:
+  explicit GELU(const GeluOptions& settings = {}) : options(settings) {}
+  Tensor forward(Tensor input) override { return gelu(std::move(input), options); }
+
+  GeluOptions options;
+};
+
+struct SiLU : Layer {
+  Tensor forward(Tensor input) override { return silu(std::move(input)); }
+};
+
+struct SoftplusOptions {
+  double beta = 1;
+  double threshold = 20;
+};
+
+class Softplus : public Layer {
+ public:
+  explicit Softplus(const SoftplusOptions& settings = {}) : options(settings) {}
+  Tensor forward(Tensor input) override { return softplus(std::move(input), options.beta, options.threshold); }
+
+  SoftplusOptions options;
 };
 
 struct Tanh : Layer {

@@ -1,12 +1,10 @@
+// The update rules.
 #include "tally/nn/optim.h"
 
 #include <cmath>
-#include <limits>
-#include <unordered_set>
 
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/ops.h"
-#include "tally/engine/tensor/checks.h"
 
 namespace tally::optim {
 namespace {
@@ -14,16 +12,11 @@ namespace {
 using detail::address;
 using detail::fail;
 
-void check_setting(const char* optimizer, const char* what, double value,
-                   double below = std::numeric_limits<double>::infinity()) {
-  if (!(value >= 0 && value < below)) fail(optimizer, "expected {} in [0, {}), got {}", what, below, value);
-}
-
 // Creates a piece of state, or has it follow a parameter that Module::to() has moved.
-void* state_for(const Tensor& parameter, Tensor& state) {
+const Tensor& state_for(const Tensor& parameter, Tensor& state) {
   state = state.defined() ? state.to(parameter.device(), parameter.dtype()) : zeros_like(parameter);
   detail::impl(state).storage->is_optimizer_state = true;
-  return address(state);
+  return state;
 }
 
 // Runs a fused kernel, whose arguments `describe(index, parameter, gradient)` gives, on each parameter with a gradient.
@@ -43,32 +36,42 @@ void update_all(const char* name, const Tensors& parameters, Kernel kernel, Desc
   }
 }
 
-}  // namespace
-
-Optimizer::Optimizer(const char* name, Tensors parameters) : parameters_(std::move(parameters)) {
-  if (parameters_.empty()) fail(name, "expected at least one parameter, got none");
-  std::unordered_set<const Object*> seen;
-  for (const Tensor& parameter : parameters_) {
-    detail::check_floating(name, parameter);
-    if (!parameter.is_leaf()) fail(name, "expected leaf tensors, got the result of {}", parameter.grad_fn_name());
-    if (!seen.insert(parameter.ref().object()).second) {
-      fail(name, "expected each parameter once, got one of shape {} twice", parameter.sizes());
-    }
+// The same for a rule that is composed of operations: `direction(index, parameter, gradient)` is scaled by -lr.
+template <class Options, class Direction>
+void descend_all(const Tensors& parameters, const Options& options, Direction direction) {
+  const NoGrad no_grad;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& parameter = parameters[i];
+    Tensor gradient = parameter.grad();
+    if (!gradient.defined()) continue;
+    if (options.weight_decay != 0) gradient = gradient + options.weight_decay * parameter;
+    parameter -= options.lr * direction(i, parameter, gradient);
   }
 }
 
-void Optimizer::zero_grad() const {
-  for (const Tensor& parameter : parameters_) parameter.set_grad({});
+// Updates an exponential moving average in place.
+Tensor blend(const Tensor& average, double keep, Tensor value) {
+  return average.mul_(keep).add_((1 - keep) * std::move(value));
 }
+
+}  // namespace
 
 SGD::SGD(Tensors parameters, const SGDOptions& settings)
     : Optimizer("SGD", std::move(parameters)), options(settings), velocities_(this->parameters().size()) {
-  check_setting("SGD", "lr", options.lr);
-  check_setting("SGD", "momentum", options.momentum);
-  check_setting("SGD", "weight_decay", options.weight_decay);
+  check_listed_settings();
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     fail("SGD", "expected momentum and no dampening for nesterov, got {} and {}", options.momentum, options.dampening);
   }
+}
+
+StateList SGD::list_state() {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  return {.settings = {{"lr", &options.lr},
+                       {"momentum", &options.momentum},
+                       {"dampening", &options.dampening, infinity, -infinity},
+                       {"weight_decay", &options.weight_decay}},
+          .flags = {{"nesterov", &options.nesterov}},
+          .tensors = {{"momentum_buffer", &velocities_}}};
 }
 
 void SGD::step() {
@@ -78,7 +81,7 @@ void SGD::step() {
                             .count = p.numel(),
                             .parameter = address(p),
                             .gradient = address(g),
-                            .velocity = options.momentum == 0 ? nullptr : state_for(p, velocities_[i]),
+                            .velocity = options.momentum == 0 ? nullptr : address(state_for(p, velocities_[i])),
                             .first = first,
                             .nesterov = options.nesterov,
                             .lr = options.lr,
@@ -88,31 +91,105 @@ void SGD::step() {
   });
 }
 
-Adam::Adam(Tensors parameters, const AdamOptions& settings)
-    : Optimizer("Adam", std::move(parameters)), options(settings), states_(this->parameters().size()) {
-  check_setting("Adam", "lr", options.lr);
-  check_setting("Adam", "beta1", options.beta1, 1);
-  check_setting("Adam", "beta2", options.beta2, 1);
-  check_setting("Adam", "eps", options.eps);
-  check_setting("Adam", "weight_decay", options.weight_decay);
+Adam::Adam(Tensors parameters, const AdamOptions& settings) : Adam(std::move(parameters), settings, false) {}
+
+AdamW::AdamW(Tensors parameters, const AdamWOptions& settings)
+    : Adam(std::move(parameters), {settings.lr, settings.beta1, settings.beta2, settings.eps, settings.weight_decay},
+           true) {}
+
+Adam::Adam(Tensors parameters, const AdamOptions& settings, bool decoupled)
+    : Optimizer(decoupled ? "AdamW" : "Adam", std::move(parameters)),
+      options(settings),
+      decoupled_(decoupled),
+      averages_(this->parameters().size()),
+      square_averages_(averages_.size()),
+      steps_(averages_.size()) {
+  check_listed_settings();
+}
+
+StateList Adam::list_state() {
+  return {.settings = {{"lr", &options.lr},
+                       {"beta1", &options.beta1, 1},
+                       {"beta2", &options.beta2, 1},
+                       {"eps", &options.eps},
+                       {"weight_decay", &options.weight_decay}},
+          .tensors = {{"exp_avg", &averages_}, {"exp_avg_sq", &square_averages_}},
+          .steps = &steps_};
 }
 
 void Adam::step() {
-  update_all("Adam", parameters(), &kernels::Backend::adam_step, [&](std::size_t i, const Tensor& p, const Tensor& g) {
-    State& state = states_[i];
+  const char* name = decoupled_ ? "AdamW" : "Adam";
+  update_all(name, parameters(), &kernels::Backend::adam_step, [&](std::size_t i, const Tensor& p, const Tensor& g) {
+    void* average = address(state_for(p, averages_[i]));
+    void* square_average = address(state_for(p, square_averages_[i]));
+    if (decoupled_ && options.weight_decay != 0) p.mul_(1 - options.lr * options.weight_decay);
     return kernels::AdamStep{.dtype = p.dtype(),
                              .count = p.numel(),
                              .parameter = address(p),
                              .gradient = address(g),
-                             .average = state_for(p, state.average),
-                             .square_average = state_for(p, state.square_average),
+                             .average = average,
+                             .square_average = square_average,
                              .lr = options.lr,
                              .beta1 = options.beta1,
                              .beta2 = options.beta2,
                              .eps = options.eps,
-                             .weight_decay = options.weight_decay,
-                             .correction1 = 1 - std::pow(options.beta1, ++state.steps),
-                             .correction2 = 1 - std::pow(options.beta2, state.steps)};
+                             .weight_decay = decoupled_ ? 0 : options.weight_decay,
+                             .correction1 = 1 - std::pow(options.beta1, ++steps_[i]),
+                             .correction2 = 1 - std::pow(options.beta2, steps_[i])};
+  });
+}
+
+Adadelta::Adadelta(Tensors parameters, const AdadeltaOptions& settings)
+    : Optimizer("Adadelta", std::move(parameters)),
+      options(settings),
+      square_averages_(this->parameters().size()),
+      square_deltas_(square_averages_.size()) {
+  check_listed_settings();
+}
+
+StateList Adadelta::list_state() {
+  return {.settings = {{"lr", &options.lr},
+                       {"rho", &options.rho, 1},
+                       {"eps", &options.eps},
+                       {"weight_decay", &options.weight_decay}},
+          .tensors = {{"square_avg", &square_averages_}, {"acc_delta", &square_deltas_}}};
+}
+
+void Adadelta::step() {
+  descend_all(parameters(), options, [&](std::size_t i, const Tensor& p, const Tensor& g) {
+    const Tensor& square_delta = state_for(p, square_deltas_[i]);
+    const Tensor square_average = blend(state_for(p, square_averages_[i]), options.rho, g.square());
+    Tensor delta = (square_delta + options.eps).sqrt() / (square_average + options.eps).sqrt() * g;
+    blend(square_delta, options.rho, delta.square());
+    return delta;
+  });
+}
+
+RMSprop::RMSprop(Tensors parameters, const RMSpropOptions& settings)
+    : Optimizer("RMSprop", std::move(parameters)),
+      options(settings),
+      averages_(this->parameters().size()),
+      square_averages_(averages_.size()),
+      velocities_(averages_.size()) {
+  check_listed_settings();
+}
+
+StateList RMSprop::list_state() {
+  return {.settings = {{"lr", &options.lr},
+                       {"alpha", &options.alpha, 1},
+                       {"eps", &options.eps},
+                       {"weight_decay", &options.weight_decay},
+                       {"momentum", &options.momentum}},
+          .flags = {{"centered", &options.centered}},
+          .tensors = {{"grad_avg", &averages_}, {"square_avg", &square_averages_}, {"momentum_buffer", &velocities_}}};
+}
+
+void RMSprop::step() {
+  descend_all(parameters(), options, [&](std::size_t i, const Tensor& p, const Tensor& g) {
+    Tensor variance = blend(state_for(p, square_averages_[i]), options.alpha, g.square());
+    if (options.centered) variance = variance - blend(state_for(p, averages_[i]), options.alpha, g).square();
+    Tensor direction = g / (std::move(variance).sqrt() + options.eps);
+    return options.momentum == 0 ? direction : state_for(p, velocities_[i]).mul_(options.momentum).add_(direction);
   });
 }
 

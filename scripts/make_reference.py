@@ -84,6 +84,9 @@ def layer_results(expression: str, spec: str, dtype: torch.dtype) -> Results:
     fill_parameters(layer, dtype)
 
     def call(arguments: list[Tensor]) -> list[Tensor]:
+        if isinstance(layer, nn.LSTM):
+            output, state = layer(arguments[0], tuple(arguments[1:]) or None)
+            return [output, *state]
         result = layer(*arguments)
         return list(result) if isinstance(result, tuple) else [result]
 
@@ -114,6 +117,23 @@ def optimizer_results(expression: str, spec: str, dtype: torch.dtype) -> Results
             weighted_sum(b.square(), 100 + step).backward()
         optimizer.step()
     return {"a": a, "b": b}
+
+
+def schedule_results(expression: str, spec: str, dtype: torch.dtype) -> Results:
+    (a,) = make_inputs(spec, dtype)
+    optimizer = torch.optim.SGD([a], 0.5)
+    schedule = eval(expression, {**vars(torch.optim.lr_scheduler), "o": optimizer})
+    rates, norms = [], []
+    for step in range(12):
+        optimizer.zero_grad()
+        weighted_sum(a.sin(), 100 + step).backward()
+        norms.append(nn.utils.clip_grad_norm_([a], 2.8))
+        optimizer.step()
+        schedule.step()
+        if step == 4:
+            optimizer.param_groups[0]["lr"] /= 2
+        rates.append(optimizer.param_groups[0]["lr"])
+    return {"a": a, "norms": torch.stack(norms), "rates": torch.tensor(rates, dtype=torch.float64)}
 
 
 # ---- The twins of scenarios/models.h and tests/ops/models.cpp
@@ -259,6 +279,7 @@ def main() -> None:
     write("ops", table("cases_*.cpp", "CASE", operation_results))
     write("layers", table("layers.cpp", "LAYER", layer_results))
     write("optimizers", table("optimizers.cpp", "OPTIMIZER", optimizer_results))
+    write("schedules", table("optimizers.cpp", "SCHEDULE", schedule_results))
     write("models", MODELS.items())
 
 

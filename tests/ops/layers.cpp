@@ -15,11 +15,16 @@ struct Subject {
   explicit Subject(M layer) : module(std::make_unique<M>(std::move(layer))) {}
 
   Tensors operator()(Tensors inputs) const {
-    auto* gru = dynamic_cast<nn::GRU*>(module.get());
-    if (gru == nullptr) return {dynamic_cast<nn::Layer&>(*module)(inputs[0])};
-    inputs.resize(2);
-    const auto [output, hidden] = (*gru)(inputs[0], inputs[1]);
-    return {output, hidden};
+    inputs.resize(3);
+    if (auto* gru = dynamic_cast<nn::GRU*>(module.get())) {
+      const auto [output, hidden] = (*gru)(inputs[0], inputs[1]);
+      return {output, hidden};
+    }
+    if (auto* lstm = dynamic_cast<nn::LSTM*>(module.get())) {
+      const auto [output, hidden, cell] = (*lstm)(inputs[0], inputs[1], inputs[2]);
+      return {output, hidden, cell};
+    }
+    return {dynamic_cast<nn::Layer&>(*module)(inputs[0])};
   }
 
   std::unique_ptr<nn::Module> module;
@@ -61,11 +66,36 @@ std::vector<LayerCase> layer_cases() {
       LAYER("GRU(3, 4, bidirectional=True)", "5x3 2x4", GRU(3, 4, {.bidirectional = true})),
       LAYER("GRU(3, 2, 2, batch_first=True, bidirectional=True)", "2x3x3 4x2x2",
             GRU(3, 2, {.num_layers = 2, .batch_first = true, .bidirectional = true})),
+      LAYER("LSTM(3, 4)", "4x2x3", LSTM(3, 4)),
+      LAYER("LSTM(3, 4, bias=False, bidirectional=True)", "3x3 2x4 2x4",
+            LSTM(3, 4, {.bias = false, .bidirectional = true})),
+      LAYER("LSTM(3, 2, 2, batch_first=True, bidirectional=True)", "2x3x3 4x2x2 4x2x2",
+            LSTM(3, 2, {.num_layers = 2, .batch_first = true, .bidirectional = true})),
+      LAYER("LayerNorm(5)", "2x3x5", LayerNorm(5)),
+      LAYER("LayerNorm((3, 4), 0.1, bias=False)", "2x3x4", LayerNorm({3, 4}, {.eps = 0.1, .bias = false})),
+      LAYER("LayerNorm(4, elementwise_affine=False)", "3x4", LayerNorm(4, {.elementwise_affine = false})),
+      LAYER("Dropout(0)", "3x4", Dropout(0)),
+      LAYER("AvgPool1d(2)", "2x2x7", AvgPool1d(2)),
+      LAYER("AvgPool2d(3, 2, 1)", "2x2x5x6", AvgPool2d({.kernel_size = 3, .stride = 2, .padding = 1})),
+      LAYER("AvgPool3d((1, 2, 3))", "1x2x2x4x6", AvgPool3d({1, 2, 3})),
+      LAYER("AdaptiveAvgPool1d(3)", "2x2x7", AdaptiveAvgPool1d(3)),
+      LAYER("AdaptiveAvgPool2d((2, 3))", "2x2x5x4", AdaptiveAvgPool2d({2, 3})),
+      LAYER("AdaptiveAvgPool3d(1)", "1x2x2x3x4", AdaptiveAvgPool3d(1)),
+      LAYER("Upsample(scale_factor=2)", "1x2x2x3", Upsample({.scale_factor = 2})),
+      LAYER("Upsample((3, 5), mode='bilinear')", "1x2x2x3",
+            Upsample({.size = {3, 5}, .mode = InterpolateMode::bilinear})),
       LAYER("MaxPool1d(2)", "2x2x7", MaxPool1d(2)),
       LAYER("MaxPool2d(3, 2, 1)", "2x2x5x6", MaxPool2d({.kernel_size = 3, .stride = 2, .padding = 1})),
       LAYER("MaxPool3d(2)", "1x2x4x4x4", MaxPool3d(2)),
       LAYER("ReLU()", "3x4", ReLU()),
       LAYER("LeakyReLU()", "3x4", LeakyReLU()),
+      LAYER("LeakyReLU(0.2)", "3x4", LeakyReLU(0.2)),
+      LAYER("LeakyReLU(0.3)", "3x4", LeakyReLU({.negative_slope = 0.3})),
+      LAYER("GELU()", "3x4", GELU()),
+      LAYER("GELU('tanh')", "3x4", GELU({.approximate = GeluApproximation::tanh})),
+      LAYER("SiLU()", "3x4", SiLU()),
+      LAYER("Softplus()", "3x4", Softplus()),
+      LAYER("Softplus(3, 1)", "3x4", Softplus({.beta = 3, .threshold = 1})),
       LAYER("Tanh()", "3x4", Tanh()),
       LAYER("Sigmoid()", "3x4", Sigmoid()),
       LAYER("Flatten()", "2x3x4", Flatten()),

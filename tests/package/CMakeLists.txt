@@ -1,4 +1,4 @@
-# A user's project, built against the installed package by ./check. PROGRAM names one more source to build.
+# A user's project, built against the installed package by ./check. PROGRAM lists more programs to build.
 cmake_minimum_required(VERSION 3.22)
 project(uses_tallygrad CXX)
 

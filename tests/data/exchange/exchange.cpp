@@ -11,6 +11,8 @@ namespace {
 struct EveryLayer : nn::Module {
   nn::Embedding words{11, 4};
   nn::GRU gru{4, 4, {.num_layers = 2, .batch_first = true, .bidirectional = true}};
+  nn::LSTM lstm{8, 8, {.batch_first = true}};
+  nn::LayerNorm norm{8};
   nn::Sequential line{nn::Conv1d(6, 6, 1), nn::BatchNorm1d(6), nn::ConvTranspose1d(6, 6, 1)};
   nn::Sequential plane{nn::Conv2d(6, 4, 2, {.groups = 2}), nn::BatchNorm2d(4),
                        nn::ConvTranspose2d(4, 6, 2, {.groups = 2})};
@@ -18,12 +20,14 @@ struct EveryLayer : nn::Module {
   nn::DataParallel<nn::Linear> out{nn::Linear(8, 8), {"cpu"}};
 
   Tensor operator()(const Tensor& tokens) {
-    const Tensor features = line(gru(words(tokens)).output);
+    const Tensor features = line(norm(lstm(gru(words(tokens)).output).output));
     return out(volume(plane(features.reshape({-1, 6, 2, 4})).reshape({-1, 6, 2, 2, 2})));
   }
   void visit(nn::Visitor& visitor) override {
     visitor.module("words", words);
     visitor.module("gru", gru);
+    visitor.module("lstm", lstm);
+    visitor.module("norm", norm);
     visitor.module("line", line);
     visitor.module("plane", plane);
     visitor.module("volume", volume);

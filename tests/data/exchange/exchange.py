@@ -20,6 +20,8 @@ class EveryLayer(nn.Module):
         super().__init__()
         self.words = nn.Embedding(11, 4)
         self.gru = nn.GRU(4, 4, num_layers=2, batch_first=True, bidirectional=True)
+        self.lstm = nn.LSTM(8, 8, batch_first=True)
+        self.norm = nn.LayerNorm(8)
         self.line = nn.Sequential(nn.Conv1d(6, 6, 1), nn.BatchNorm1d(6), nn.ConvTranspose1d(6, 6, 1))
         self.plane = nn.Sequential(
             nn.Conv2d(6, 4, 2, groups=2), nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 6, 2, groups=2)
@@ -28,7 +30,7 @@ class EveryLayer(nn.Module):
         self.out = nn.DataParallel(nn.Linear(8, 8))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        features = self.line(self.gru(self.words(tokens))[0])
+        features = self.line(self.norm(self.lstm(self.gru(self.words(tokens))[0])[0]))
         result: Tensor = self.out(self.volume(self.plane(features.reshape(-1, 6, 2, 4)).reshape(-1, 6, 2, 2, 2)))
         return result
 
