@@ -47,6 +47,9 @@ def kind_of_difference(expression: str, inputs: list[Tensor], ours: Tensor, thei
     known = {
         "NaN for an infinity, or the reverse": (ours.isnan() & theirs.isinf() | ours.isinf() & theirs.isnan()).all(),
         "a convolution takes NaN to other places": "conv" in expression and (ours.isnan() | theirs.isnan()).all(),
+        "attention takes NaN to other places": "attention" in expression
+        and any(not x.isfinite().all() for x in inputs)
+        and any(x.isnan().any() for x in (ours, theirs)),
         "an infinite weight in batch_norm": "batch_norm" in expression and any(x.isinf().any() for x in inputs[1:]),
         "another choice among ties": ("topk" in expression and (first.isnan() | (first == first.min())).all())
         or ("max_pool" in expression and first.isnan().all()),

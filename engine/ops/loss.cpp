@@ -69,6 +69,7 @@ Tensor soft_cross_entropy(const char* name, const Tensor& scores, const Tensor& 
     detail::fail(name, "expected no ignore_index with soft labels, got {}", options.ignore_index);
   }
   const int classes = scores.dim() == 1 ? 0 : 1;
+  if (scores.size(classes) == 0) detail::fail(name, "expected 1 class or more, got shape {}", scores.sizes());
   return reduced(-(scores.log_softmax(classes) * target).sum(classes), options.reduction);
 }
 

@@ -279,6 +279,7 @@ TEST_CASE("Bad calls of network functions", "[errors]") {
       BAD("binary_cross_entropy", "targets from 0 to 1", binary_cross_entropy(f32(2), -f32(2))),
       BAD("binary_cross_entropy_with_logits", "[2, 1]", binary_cross_entropy_with_logits(f32({2, 1}), f32(2))),
       BAD("cross_entropy", "[2, 3], got [2, 4]", cross_entropy(f32({2, 3}), f32({2, 4}))),
+      BAD("cross_entropy", "1 class", cross_entropy(f32({2, 0}), f32({2, 0}))),
       BAD("cross_entropy", "soft labels", cross_entropy(f32({2, 3}), f32({2, 3}), {.ignore_index = 0})),
   });
 }
