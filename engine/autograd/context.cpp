@@ -50,6 +50,7 @@ void Backward::differentiate(const std::function<Tensors(const Tensors&)>& compo
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (wants(i)) targets.push_back(inputs[i] = inputs[i].expand(shape(inputs[i])));
   }
+  if (targets.empty()) return;
   const Tensors results = composed(inputs);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!grad(i).defined() || !results[i].requires_grad()) continue;

@@ -50,3 +50,8 @@ TEST_CASE("an empty tensor repeats no element, so gradients may accumulate in an
   for (int pass = 0; pass < 2; ++pass) none.sum().backward();
   CHECK(none.grad().sizes() == Dims{0, 3});
 }
+
+TEST_CASE("a fused operation's composed form is skipped when none of its inputs is wanted", "[programs]") {
+  const Tensor x = leaf({1, 2}), bias = leaf({3, 4});
+  CHECK(values(grad({layer_norm(x, 2, {}, bias).sum()}, {bias}, {.create_graph = true})[0]) == Values{1, 1});
+}

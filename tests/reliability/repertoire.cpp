@@ -108,7 +108,7 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, any, 1, silu(take(a))),
       OPERATION(fresh, any, 1, softplus(take(a))),
       OPERATION(fresh, any, 1, dropped(take(a), k)),
-      OPERATION(fresh, nonzero, 2, a.masked_fill(((a > 0) & (b > 0).any()) | a.isnan().all(), 0.5)),
+      OPERATION(fresh, nonzero, 2, a.masked_fill(((a > 0) & (-b < 0).any()) | a.isnan().all(), 0.5)),
       OPERATION(fresh, any, 1, k % 2 ? a.tril(k % 3 - 1) : a.triu(k % 3 - 1)),
       OPERATION(fresh, any, 1, a.repeat(resized(a.sum({}, {.keepdim = true}).sizes(), d, 2))),
       OPERATION(fresh, any, 1, a.clone()),
