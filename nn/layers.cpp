@@ -34,7 +34,12 @@ Convolution::Convolution(int rank, bool transposed, std::int64_t in_channels, st
 Tensor Convolution::forward(Tensor input) { return convolution(rank_, transposed_, input, weight, bias, options); }
 
 void check_module_index(const char* container, std::size_t index, std::size_t size) {
-  if (index >= size) fail(container, "expected an index below {}, got {}", size, index);
+  if (index < size) return;
+  // One who writes [-1] for the last should read that, and not 2^64 - 1.
+  if (const auto written = static_cast<std::ptrdiff_t>(index); written < 0) {
+    fail(container, "expected an index of 0 or more, got {}. Count from size()", written);
+  }
+  fail(container, "expected an index below {}, got {}", size, index);
 }
 
 }  // namespace detail

@@ -119,12 +119,27 @@ class Dropout : public Layer {
   double p;
 };
 
+// GCC 12 also reads Pool({.kernel_size = 2}) as a copy of Pool{2}, and finds it ambiguous. A template loses such a tie,
+// so copying and moving are templates, and the deleted constructor keeps the compiler from adding its own.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TALLY_COPY_AS_LAST_RESORT(Pool)                                                       \
+  Pool(const volatile Pool&) = delete;                                                        \
+  template <class = void>                                                                     \
+  Pool(const Pool& other) : Layer(other), options(other.options) {}                           \
+  template <class = void>                                                                     \
+  Pool(Pool&& other) noexcept : Layer(static_cast<Layer&&>(other)), options(other.options) {} \
+  Pool& operator=(const Pool&) = default;                                                     \
+  Pool& operator=(Pool&&) = default;
+// NOLINTEND(bugprone-macro-parentheses)
+
 template <int Rank>
 class MaxPoolNd : public Layer {
  public:
   explicit MaxPoolNd(const PoolOptions& settings) : options(settings) {}
   explicit MaxPoolNd(std::int64_t kernel_size) : options{.kernel_size = kernel_size} {}
+  template <class = void>  // loses the same tie, for ({.kernel_size = {2, 3}})
   explicit MaxPoolNd(std::initializer_list<std::int64_t> kernel_size) : options{.kernel_size = kernel_size} {}
+  TALLY_COPY_AS_LAST_RESORT(MaxPoolNd)
   Tensor forward(Tensor input) override {
     return Rank == 1 ? max_pool1d(input, options) : Rank == 2 ? max_pool2d(input, options) : max_pool3d(input, options);
   }
@@ -140,7 +155,9 @@ class AvgPoolNd : public Layer {
  public:
   explicit AvgPoolNd(const PoolOptions& settings) : options(settings) {}
   explicit AvgPoolNd(std::int64_t kernel_size) : options{.kernel_size = kernel_size} {}
+  template <class = void>  // loses the same tie, for ({.kernel_size = {2, 3}})
   explicit AvgPoolNd(std::initializer_list<std::int64_t> kernel_size) : options{.kernel_size = kernel_size} {}
+  TALLY_COPY_AS_LAST_RESORT(AvgPoolNd)
   Tensor forward(Tensor input) override {
     return Rank == 1 ? avg_pool1d(input, options) : Rank == 2 ? avg_pool2d(input, options) : avg_pool3d(input, options);
   }
@@ -150,6 +167,7 @@ class AvgPoolNd : public Layer {
 using AvgPool1d = AvgPoolNd<1>;
 using AvgPool2d = AvgPoolNd<2>;
 using AvgPool3d = AvgPoolNd<3>;
+#undef TALLY_COPY_AS_LAST_RESORT
 
 template <int Rank>
 class AdaptiveAvgPoolNd : public Layer {

@@ -108,6 +108,10 @@ void Module::apply(const std::function<void(Module&)>& function) {
   function(*this);
 }
 
+void Module::requires_grad_(bool requires_grad) const {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(requires_grad);
+}
+
 void Module::zero_grad() const {
   for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }

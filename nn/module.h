@@ -66,7 +66,8 @@ class Module {
     return tally::apply<F>(inputs, std::forward<Args>(args)...);
   }
 
-  void zero_grad() const;  // drops the gradients
+  void zero_grad() const;                                // drops the gradients
+  void requires_grad_(bool requires_grad = true) const;  // false freezes every parameter
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const { return training_; }

@@ -27,6 +27,20 @@ Tensor load_tensor(const nn::StateDict& state, const std::string& name, const Te
   return copy;
 }
 
+// Such as "Adam with 2 parameters", from the names alone. Empty if they name no optimizer.
+std::string owner_of(const nn::StateDict& state) {
+  std::string kind;
+  std::unordered_set<std::string> parameters;
+  for (const auto& [name, tensor] : state) {
+    if (name.starts_with("state.")) {
+      parameters.insert(name.substr(0, name.find('.', name.find('.') + 1)));
+    } else if (name.ends_with(".lr")) {
+      kind = name.substr(0, name.rfind('.'));
+    }
+  }
+  return kind.empty() || parameters.empty() ? kind : detail::text("{} with {} parameters", kind, parameters.size());
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const char* name, Tensors parameters) : name_(name), parameters_(std::move(parameters)) {
@@ -99,7 +113,12 @@ nn::StateDict Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const nn::StateDict& state) {
-  detail::check_same_names(detail::text("{} with {} parameters", name_, parameters_.size()), state_dict(), state);
+  const nn::StateDict own = state_dict();
+  const std::string expected = detail::text("{} with {} parameters", name_, parameters_.size());
+  if (const std::string given = owner_of(state); !given.empty() && given != owner_of(own)) {
+    detail::fail("load_state_dict", "expected the state of {}, got that of {}", expected, given);
+  }
+  detail::check_same_names(expected, own, state);
   const StateList list = checked_state();
   const NoGrad no_grad;
 

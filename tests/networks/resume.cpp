@@ -144,13 +144,14 @@ TEST_CASE("A wrong state is refused, and changes nothing", "[resume]") {
   CHECK(load_with("Adam.lr", ones(2)) == "[load_state_dict] expected Adam.lr of shape [], got [2]");
   CHECK(load_with("state.1.step", -ones({})).ends_with("got -1"));
   CHECK(load_with("state.1.step", {}).ends_with("Adam with 2 parameters, got one without state.1.step"));
-  CHECK(load_with("state.2.step", ones({})).ends_with("got one with state.2.step too"));
+  CHECK(load_with("state.1.sum", ones({})).ends_with("got one with state.1.sum too"));
+  CHECK(load_with("state.2.step", ones({})).ends_with("Adam with 2 parameters, got that of Adam with 3 parameters"));
   CHECK(target.get_lr() == 1e-3);
   CHECK(target.state_dict().at("state.0.exp_avg").numel() == 0);
 
   CHECK(error_from([&] {
           optim::AdamW({a, b}).load_state_dict(source.state_dict());
-        }).ends_with("without AdamW.beta1"));
+        }).ends_with("AdamW with 2 parameters, got that of Adam with 2 parameters"));
   CHECK(
       error_from([&] { optim::StepLR(target, 1).load_state_dict(source.state_dict()); }).ends_with("without base_lr"));
 }

@@ -95,6 +95,31 @@ TEST_CASE("LeakyReLU takes a bare slope, and braces still mean its options", "[t
   CHECK(slope(nn::LeakyReLU{{}}) == 0.01);
 }
 
+TEMPLATE_TEST_CASE("A pooling layer takes its kernel size in every spelling, and is a value", "[tools]", nn::MaxPool2d,
+                   nn::AvgPool2d) {
+  using Pool = TestType;
+  const auto sizes = [](Pool pool) { return pool(zeros({1, 1, 6, 6})).sizes(); };
+  for (const Pool& pool : {Pool({.kernel_size = 2}), Pool(2), Pool({2})}) CHECK(sizes(pool) == Dims{1, 1, 3, 3});
+  for (const Pool& pool : {Pool({.kernel_size = {2, 3}}), Pool({2, 3}), Pool{2, 3}})
+    CHECK(sizes(pool) == Dims{1, 1, 3, 2});
+
+  Pool pool(2);
+  pool = Pool({.kernel_size = 2, .stride = 1});
+  pool.register_forward_hook([](const Tensor& /*input*/, const Tensor& output) { return output.flatten(); });
+  CHECK(sizes(pool) == Dims{25});
+  CHECK(sizes(std::move(pool)) == Dims{25});
+}
+
+TEST_CASE("A module is frozen, and thawed, as a whole", "[tools]") {
+  nn::Sequential net(nn::Linear(2, 2), nn::BatchNorm1d(2), nn::Linear(2, 1));
+  net.requires_grad_(false);
+  net[1].requires_grad_();
+  net(randn({4, 2})).sum().backward();
+  for (const auto& [name, parameter] : net.named_parameters())
+    CHECK(parameter.grad().defined() == name.starts_with("1."));
+  for (const auto& [name, buffer] : net.named_buffers()) CHECK_FALSE(buffer.requires_grad());
+}
+
 TEST_CASE("A ModuleList names its modules by position", "[tools]") {
   nn::ModuleList<nn::Linear> list = {nn::Linear(2, 3, {.bias = false})};
   list.push_back(nn::Linear(3, 4));
@@ -104,6 +129,7 @@ TEST_CASE("A ModuleList names its modules by position", "[tools]") {
   list.eval();
   for (const nn::Linear& layer : list) CHECK_FALSE(layer.is_training());
   check_refused([&] { list[2]; }, {"[ModuleList] expected an index below 2, got 2"});
+  check_refused([&] { list[-1]; }, {"[ModuleList] expected an index of 0 or more, got -1"});
 }
 
 TEST_CASE("Layers, optimizers and schedules refuse bad settings", "[tools]") {
