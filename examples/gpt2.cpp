@@ -5,12 +5,34 @@
 #include <optional>
 #include <sstream>
 
+#include "command.h"
+
 using namespace tally;
 
 namespace {
 
-constexpr const char* usage = "usage: example-gpt2 (WEIGHTS.safetensors | --small) [--leak] [TOKEN_ID...]\n";
+constexpr const char* usage = "usage: example-gpt2 (WEIGHTS.safetensors | --small) [--leak] [TOKEN_ID...]";
 constexpr std::int64_t new_tokens = 40;
+
+std::vector<std::int64_t> read_prompt(std::vector<std::string> words, const examples::Gpt2Options& model) {
+  if (words.empty()) words = {"464", "3139", "286", "4881", "318"};  // "The capital of France is"
+  const std::int64_t longest = model.positions - (new_tokens - 1);   // the last new token is not fed back
+  if (std::ssize(words) > longest) {
+    throw examples::UsageError("expected a prompt of at most " + std::to_string(longest) + " tokens, got " +
+                               std::to_string(words.size()));
+  }
+  std::vector<std::int64_t> ids;
+  for (const std::string& word : words) {
+    std::int64_t id = -1;
+    std::istringstream(word) >> id;
+    if (id < 0 || id >= model.vocabulary || std::to_string(id) != word) {
+      throw examples::UsageError("expected a token id from 0 to " + std::to_string(model.vocabulary - 1) + ", got " +
+                                 word);
+    }
+    ids.push_back(id);
+  }
+  return ids;
+}
 
 bool generate(examples::Gpt2& model, const std::vector<std::int64_t>& prompt, bool leak) {
   model.eval();
@@ -32,34 +54,17 @@ bool generate(examples::Gpt2& model, const std::vector<std::int64_t>& prompt, bo
   return report.grows();
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
-  bool leak = false, understood = argc > 1 && (arguments[0] == "--small" || !arguments[0].starts_with('-'));
-  std::vector<std::int64_t> prompt;
-  for (std::size_t i = 1; i < arguments.size(); ++i) {
-    if (arguments[i] == "--leak") {
-      leak = true;
-    } else if (std::int64_t id = 0; std::istringstream(arguments[i]) >> id && std::to_string(id) == arguments[i]) {
-      prompt.push_back(id);
-    } else {
-      understood = false;
-    }
-  }
-  if (!understood) {
-    std::cerr << usage;
-    return 2;
-  }
-  if (prompt.empty()) prompt = {464, 3139, 286, 4881, 318};  // "The capital of France is"
-
+bool run(const examples::Arguments& arguments) {
   manual_seed(0);
   examples::Gpt2 model =
-      arguments[0] == "--small"
+      arguments.flags.contains("--small")
           ? examples::Gpt2({.vocabulary = 5000, .positions = 128, .width = 16, .heads = 2, .layers = 2})
-          : examples::load_gpt2(arguments[0]);
-  return generate(model, prompt, leak) ? 1 : 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 2;
+          : examples::load_gpt2(arguments.weights);
+  return generate(model, read_prompt(arguments.rest, model.options), arguments.flags.contains("--leak"));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run_command({argv + 1, argv + argc}, usage, {"--small", "--leak"}, run);
 }

@@ -146,6 +146,10 @@ inline Gpt2 load_gpt2(const std::string& path) {
   options.positions = state.at("wpe.weight").size(0);
   options.width = state.at("wte.weight").size(1);
   options.heads = options.width / head_width;
+  if (options.heads == 0 || options.width % head_width != 0) {
+    throw std::runtime_error(path + ": expected a GPT-2 with heads of 64, got a width of " +
+                             std::to_string(options.width));
+  }
 
   Gpt2 model(options);
   model.load_state_dict(state);

@@ -3,17 +3,19 @@
 
 #include <iostream>
 
+#include "command.h"
+
 using namespace tally;
 using examples::ResNet18;
 
 namespace {
 
-constexpr const char* usage = "usage: example-resnet18 (WEIGHTS.safetensors | --small) [CIFAR10_FOLDER]\n";
+constexpr const char* usage = "usage: example-resnet18 (WEIGHTS.safetensors | --small) [CIFAR10_FOLDER]";
 
 // Keeps the early features as they are, and trains the last stage and a new output layer.
 Tensors prepare(ResNet18& model) {
-  for (const Tensor& parameter : model.parameters()) parameter.requires_grad_(false);
-  for (const Tensor& parameter : model.stages.back().parameters()) parameter.requires_grad_();
+  model.requires_grad_(false);
+  model.stages.back().requires_grad_();
   model.fc = nn::Linear(model.fc.weight.size(1), data::Images::classes);
   return model.parameters();  // an optimizer passes over those with no gradient
 }
@@ -51,7 +53,7 @@ void ask_what_fits(const ResNet18& trained, std::int64_t limit) {
   ResNet18 model = nn::clone(trained);  // a plain copy shares its weights, and would move them
   model.to("meta");
   model.train();
-  for (const Tensor& parameter : model.parameters()) parameter.requires_grad_();
+  model.requires_grad_();
   optim::AdamW optimizer(model.parameters());
   const auto step = [&](std::int64_t batch) {
     const Tensor labels = zeros({batch}, {.dtype = DType::i64, .device = "meta"});
@@ -64,26 +66,22 @@ void ask_what_fits(const ResNet18& trained, std::int64_t limit) {
   std::cout << "\nWith checkpoints:\n" << will_it_fit(step, limit, {.batch_size = 256});
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  const std::string weights = argc > 1 ? argv[1] : "";
-  const bool small = weights == "--small";
-  if (argc < 2 || argc > 3 || (!small && weights.starts_with('-'))) {
-    std::cerr << usage;
-    return 2;
-  }
+bool run(const examples::Arguments& arguments) {
+  if (arguments.rest.size() > 1) throw examples::UsageError("expected one folder, got " + arguments.rest[1] + " too");
   const auto images = [&](data::Split split) {
-    return argc == 3 ? data::load_cifar10(argv[2], split) : data::generate_images({3, 32, 32}, 640, 0, split);
+    return arguments.rest.empty() ? data::generate_images({3, 32, 32}, 640, 0, split)
+                                  : data::load_cifar10(arguments.rest[0], split);
   };
 
   manual_seed(0);
+  const bool small = arguments.flags.contains("--small");
   ResNet18 model(1000, small ? 4 : 64);
-  if (!small) model.load_state_dict(load_safetensors(weights));
+  if (!small) model.load_state_dict(load_safetensors(arguments.weights));
   const bool grows = fine_tune(model, images(data::Split::train), images(data::Split::test), small ? 40 : 128);
   ask_what_fits(model, parse_bytes(small ? "256 MiB" : "4 GiB"));
-  return grows ? 1 : 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 2;
+  return grows;
 }
+
+}  // namespace
+
+int main(int argc, char** argv) { return examples::run_command({argv + 1, argv + argc}, usage, {"--small"}, run); }

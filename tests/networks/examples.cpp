@@ -80,6 +80,9 @@ TEST_CASE("GPT-2 loads weights in their published layout", "[examples]") {
 
   save_safetensors(nn::Linear(2, 2).state_dict(), path);
   CHECK_THROWS_WITH(examples::load_gpt2(path), path + " does not hold the weights of a GPT-2");
+  save_safetensors(examples::Gpt2({.vocabulary = 4, .positions = 4, .width = 2, .heads = 2, .layers = 1}).state_dict(),
+                   path);
+  CHECK_THROWS_WITH(examples::load_gpt2(path), path + ": expected a GPT-2 with heads of 64, got a width of 2");
 }
 
 }  // namespace tally::test
