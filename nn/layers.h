@@ -129,7 +129,7 @@ class Dropout : public Layer {
   template <class = void>                                                                     \
   Pool(Pool&& other) noexcept : Layer(static_cast<Layer&&>(other)), options(other.options) {} \
   Pool& operator=(const Pool&) = default;                                                     \
-  Pool& operator=(Pool&&) = default;
+  Pool& operator=(Pool&&) noexcept = default;
 // NOLINTEND(bugprone-macro-parentheses)
 
 template <int Rank>
