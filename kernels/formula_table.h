@@ -68,15 +68,12 @@ struct FormulaTraits {
   enum Kind : std::uint8_t { algebraic, transcendental, slope } kind;
 };
 
-// A switch, since device code cannot index a host array.
-constexpr FormulaTraits traits_of(Formula formula) {
-#define TALLY_ROW(name, arity, types, kind, ...) \
-  case Formula::name: return {arity, FormulaTraits::types, FormulaTraits::kind};
-  switch (formula) { TALLY_FORMULAS(TALLY_ROW) }  // NOLINT(bugprone-branch-clone)
+// Device code cannot index a host array, so there it may be read only in a constant expression.
+#define TALLY_ROW(name, arity, types, kind, ...) {arity, FormulaTraits::types, FormulaTraits::kind},
+inline constexpr FormulaTraits formula_traits[] = {TALLY_FORMULAS(TALLY_ROW)};
 #undef TALLY_ROW
-  return {};
-}
 
+constexpr FormulaTraits traits_of(Formula f) { return formula_traits[static_cast<std::uint8_t>(f)]; }
 constexpr int arity(Formula f) { return traits_of(f).arity; }
 constexpr bool takes_integers(Formula f) { return traits_of(f).types == FormulaTraits::any; }
 constexpr bool is_transcendental(Formula f) { return traits_of(f).kind != FormulaTraits::algebraic; }

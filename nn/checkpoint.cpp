@@ -12,9 +12,13 @@ namespace {
 
 struct Checkpoint final : Callback {
   void set_function(const std::function<Tensors(const Tensors&)>& original);
-  Vector<Saved> run_again(Pass& pass) const;
+  Tensors arguments(Pass& pass) const;
+  Vector<Saved> run_again(Pass& pass);
   void list_edges(EdgeVisitor& visit) const override {
-    for (const Saved& input : inputs) visit(input.memory(), "saved");
+    for (const Saved& input : inputs) {
+      visit(input.memory(), "saved");
+      visit(input.edge.node, "input");
+    }
   }
   std::string describe() const override { return "Checkpoint"; }
 
@@ -23,7 +27,9 @@ struct Checkpoint final : Callback {
   Vector<bool> requires_grad;
   Vector<Draw> draws;
   std::size_t saves = 0;
-  bool finished = false;  // the function may itself call grad(), and so be run again before it has returned
+  // The function may itself call grad(), and so be run again before it has returned. That gradient may reach past the
+  // inputs, so then, and only then, they keep their history.
+  bool finished = false, takes_gradients = false;
 };
 
 void check_unchanged(const Saved& kept, const char* which) {
@@ -40,22 +46,32 @@ void Checkpoint::set_function(const std::function<Tensors(const Tensors&)>& orig
   function = original;
 }
 
-Vector<Saved> Checkpoint::run_again(Pass& pass) const {
-  Tensors arguments(requires_grad.size());
+// Each has a node of its own, so that a hook which the function registers again stays off the first graph.
+Tensors Checkpoint::arguments(Pass& pass) const {
+  Tensors all(requires_grad.size());
   for (const Saved& input : inputs) {
     const Saved kept = unpacked(input, pass);
     check_unchanged(kept, "each input");
-    arguments[kept.slot] = tensor_from(kept).requires_grad_(requires_grad[kept.slot]);
-    impl(arguments[kept.slot]).is_parameter = false;
+    Tensor& argument = all[kept.slot] = tensor_from(kept);
+    impl(argument).edge = kept.edge;
+    argument = kept.edge.node ? argument.view_as(argument) : argument.requires_grad_(requires_grad[kept.slot]);
+    impl(argument).is_parameter = false;
   }
+  return all;
+}
+
+Vector<Saved> Checkpoint::run_again(Pass& pass) {
+  if (!finished) takes_gradients = true;
+  const EnableGrad recording;
+  const Tensors given = arguments(pass);
   Vector<Saved> values;
   const Packer collect([&](const Tensor& value) {
     values.push_back(saved_from(0, value));
     return nullptr;
   });
   const DrawLog replay(draws);
-  const EnableGrad recording;
-  function(arguments);
+  const auto fresh = function;  // a function with a state must start from the same one each time
+  fresh(given);
   if (finished ? values.size() != saves : values.size() < saves) {
     fail("checkpoint", "expected the function to save {} tensors again, got {}. It must compute the same both times",
          saves, values.size());
@@ -79,27 +95,38 @@ struct Dropped final : Packed {
   std::size_t index;
 };
 
-}  // namespace
-}  // namespace tally::detail
-
-namespace tally {
-
-Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
-  using namespace detail;
+Tensors run_first(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
   if (!function) fail("checkpoint", "expected a function, got an empty one");
   if (!is_grad_enabled()) return function(inputs);
   const Ref<Checkpoint> self = make<Checkpoint>();
   self->set_function(function);
   for (const Tensor& input : inputs) {
-    // Packed by any outer checkpoint or hook, which is how they nest.
-    if (input.defined()) pack(self->inputs.emplace_back(saved_from(std::ssize(self->requires_grad), input)), input);
+    if (input.defined()) {
+      Saved& kept = self->inputs.emplace_back(saved_from(std::ssize(self->requires_grad), input));
+      kept.edge = impl(input).edge;
+      pack(kept, input);  // by any outer checkpoint or hook, which is how they nest
+    }
     self->requires_grad.push_back(input.defined() && input.requires_grad());
   }
   const Packer drop([&](const Tensor& /*value*/) { return make<Dropped>(self); });
   const DrawLog record(&self->draws);
   Tensors outputs = function(inputs);
   self->finished = true;
+  if (!self->takes_gradients) {
+    for (Saved& kept : self->inputs) kept.edge = {};
+  }
   return outputs;
 }
+
+}  // namespace
+}  // namespace tally::detail
+
+namespace tally {
+
+template <class>
+Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
+  return detail::run_first(function, inputs);
+}
+template Tensors checkpoint(const std::function<Tensors(const Tensors&)>&, const Tensors&);
 
 }  // namespace tally

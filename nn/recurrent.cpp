@@ -1,9 +1,12 @@
 #include "tally/nn/recurrent.h"
 
+#include <tuple>
+
 #include "tally/engine/ops/gru.h"
 #include "tally/engine/tensor/checks.h"
 #include "tally/engine/tensor/impl.h"
 #include "tally/nn/construction.h"
+#include "tally/nn/functional/lstm_gates.h"
 #include "tally/nn/gru.h"
 #include "tally/nn/lstm.h"
 
@@ -127,10 +130,7 @@ LSTMOutput LSTM::operator()(const Tensor& input, const Tensor& hidden, const Ten
 }
 
 void LSTM::advance(const Tensor& from_input, const Tensor& from_hidden, Tensors& states) const {
-  const Tensors gates = (from_input + from_hidden).chunk(4, 1);  // input, forget, candidate and output
-  const Tensor kept = sigmoid(gates[1]) * states[1], admit = sigmoid(gates[0]), emit = sigmoid(gates[3]);
-  states[1] = kept + admit * tanh(gates[2]);
-  states[0] = emit * tanh(states[1]);
+  std::tie(states[0], states[1]) = detail::lstm_gates(from_input, from_hidden, states[1]);
 }
 
 }  // namespace nn

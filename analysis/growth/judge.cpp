@@ -31,7 +31,7 @@ double bytes_of(const Family& family, double amount) {
 }
 
 // The height of a pile that was let go, with the objects that were too young to be counted.
-std::int64_t height_of(const Floor::Release& pile) {
+std::int64_t full_amount(const Floor::Release& pile) {
   return pile.amount + (pile.amount * survivor_age + pile.steps / 2) / pile.steps;
 }
 
@@ -39,7 +39,7 @@ std::int64_t height_of(const Floor::Release& pile) {
 GraphRamp ramp_of(const Family& family, std::int64_t warmup) {
   const bool ramps = family.kind == FamilyKind::node && family.unused_pile_step > warmup &&
                      family.unused_pile.steps > family.used_pile.steps;
-  return ramps ? GraphRamp{height_of(family.unused_pile), family.unused_pile.steps + survivor_age} : GraphRamp();
+  return ramps ? GraphRamp{full_amount(family.unused_pile), family.unused_pile.steps + survivor_age} : GraphRamp();
 }
 
 // A loop that was cut short has hardly any survivors yet. The best reading is whether a total rose at every step.
@@ -63,7 +63,8 @@ void note_cleared_tensors(std::span<const Family> families, std::vector<std::str
   for (const Family& family : families) {
     if (!family.is_plain || family.unused_pile.steps == 0) continue;
     const Floor::Release& pile = family.unused_pile;
-    bytes += bytes_of(family, static_cast<double>(family.kind == FamilyKind::swelling ? pile.amount : height_of(pile)));
+    bytes +=
+        bytes_of(family, static_cast<double>(family.kind == FamilyKind::swelling ? pile.amount : full_amount(pile)));
     steps = std::max(steps, pile.steps + survivor_age);
   }
   if (steps == 0) return;

@@ -41,7 +41,8 @@ struct MapPacks {
     Index at[4];
     x.loop.locate(item * Pack<T>::width, at);
     const Pack<T> a = x.pack(0, at[1]);
-    const Pack<T> b = arity(F) > 1 ? x.pack(1, at[2]) : a, c = arity(F) > 2 ? x.pack(2, at[3]) : a;
+    constexpr int inputs = arity(F);
+    const Pack<T> b = inputs > 1 ? x.pack(1, at[2]) : a, c = inputs > 2 ? x.pack(2, at[3]) : a;
     Pack<T> result;
     for (int i = 0; i < Pack<T>::width; ++i) result.lanes[i] = evaluate<F, T>(a.lanes[i], b.lanes[i], c.lanes[i]);
     *reinterpret_cast<Pack<T>*>(x.out + at[0]) = result;

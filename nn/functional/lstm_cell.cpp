@@ -1,8 +1,16 @@
 #include "tally/engine/tensor/checks.h"
 #include "tally/engine/tensor/impl.h"
 #include "tally/nn/functional.h"
+#include "tally/nn/functional/lstm_gates.h"
 
 namespace tally {
+
+std::pair<Tensor, Tensor> detail::lstm_gates(const Tensor& from_input, const Tensor& from_hidden, const Tensor& cell) {
+  const Tensors gates = (from_input + from_hidden).chunk(4, 1);
+  const Tensor admit = gates[0].sigmoid(), keep = gates[1].sigmoid(), candidate = gates[2].tanh();
+  const Tensor emit = gates[3].sigmoid(), kept = keep * cell, next_cell = kept + admit * candidate;
+  return {emit * next_cell.tanh(), next_cell};
+}
 
 template <class>
 std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, const Tensor& cell,
@@ -23,11 +31,8 @@ std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, c
   detail::check_sizes(name, "bias_ih", bias_ih, rows);
   detail::check_sizes(name, "bias_hh", bias_hh, rows);
 
-  Tensor from_input = linear(input, weight_ih, bias_ih);
-  const Tensors gates = (std::move(from_input) + linear(hidden, weight_hh, bias_hh)).chunk(4, 1);
-  const Tensor admit = gates[0].sigmoid(), keep = gates[1].sigmoid(), candidate = gates[2].tanh();
-  const Tensor emit = gates[3].sigmoid(), kept = keep * cell, next_cell = kept + admit * candidate;
-  return {emit * next_cell.tanh(), next_cell};
+  const Tensor from_input = linear(input, weight_ih, bias_ih);
+  return detail::lstm_gates(from_input, linear(hidden, weight_hh, bias_hh), cell);
 }
 template decltype(lstm_cell<>) lstm_cell<>;
 

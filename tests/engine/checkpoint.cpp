@@ -62,12 +62,47 @@ TEST_CASE("checkpoint gives gradients to captured parameters, though no input re
   CHECK_ERROR(loss.backward(), "a second time");
 }
 
+TEST_CASE("a checkpointed BatchNorm has the same gradients, and updates its statistics twice") {
+  nn::BatchNorm1d plain(2), checkpointed(2);
+  const Tensor x = randn({5, 2}, {.requires_grad = true});
+  const Tensor expected = grad({plain(x).exp().sum()}, {x})[0];
+  CHECK(equal(grad({checkpoint(checkpointed, x).exp().sum()}, {x})[0], expected));
+  plain(x);
+  CHECK(equal(checkpointed.running_mean, plain.running_mean));
+}
+
+TEST_CASE("a checkpointed function with a state starts from the same one in each backward") {
+  const Tensor x = leaf({0.5, -1});
+  const Tensor y = checkpoint([calls = 0](const Tensor& in) mutable { return (in * ++calls).exp(); }, x);
+  for (int pass = 0; pass < 2; ++pass) CHECK(values(grad({y.sum()}, {x}, {.retain_graph = true})[0]) == values(y));
+}
+
 TEST_CASE("a checkpointed function may take a gradient itself, and hook its input") {
   const auto penalty = [](const Tensor& x) {
     x.register_hook([](const Tensor& g) { return 2 * g; });
     return noisy(grad({noisy(x).sum()}, {x}, {.create_graph = true})[0]);
   };
   CHECK(outcome_of([&](const Tensor& x) { return checkpoint(penalty, x); }) == outcome_of(penalty));
+}
+
+TEST_CASE("a gradient that a checkpointed function takes may reach past its input") {
+  const auto gradient = [](bool checkpointed) {
+    const Tensor weight = leaf({0.5, -1}), x = weight + 1;
+    const auto penalty = [&](const Tensor& in) {
+      return grad({(in * weight).sum()}, {weight}, {.create_graph = true})[0].exp();
+    };
+    return values(grad({(checkpointed ? checkpoint(penalty, x) : penalty(x)).sum()}, {weight})[0]);
+  };
+  CHECK(gradient(true) == gradient(false));
+}
+
+TEST_CASE("checkpoint lets go of the history of an input that the function detaches") {
+  const Tensor weight = leaf({0.5, -1});
+  const auto cell = [&](const Tensor& state) { return (state.detach() * weight).tanh(); };
+  Tensor state = checkpoint(cell, checkpoint(cell, ones_like(weight)));
+  const std::int64_t objects = ledger().objects();
+  for (int step = 0; step < 5; ++step) state = checkpoint(cell, state);
+  CHECK(ledger().objects() == objects);
 }
 
 TEST_CASE("checkpoint saves only its input, runs once more for each backward, and leaves nothing") {

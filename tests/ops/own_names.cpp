@@ -19,12 +19,14 @@ int avg_pool2d(const Tensor&, int) { return 7; }
 int max_pool2d(const Tensor&, int) { return 8; }
 int log(const Tensor&) { return 9; }
 int operator&(const Tensor&, const Tensor&) { return 10; }
+int checkpoint(const std::function<Tensors(const Tensors&)>&, const Tensors&) { return 11; }
 
 TEST_CASE("A program's own functions are preferred to the library's newer ones", "[names]") {
   const Tensor x = ones(2);
   CHECK(std::vector{gelu(x), dropout(x, 0.5), layer_norm(x, {2}), softmax(x, 0), randn_like(x), l1_loss(x, x),
                     avg_pool2d(x, 2), max_pool2d(x, 2), log(x + 1),
                     x & x} == std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9, 10});
+  CHECK(checkpoint([](const Tensors& in) { return in; }, {x}) == 11);
 }
 
 TEST_CASE("Plain numbers and lists mean what they did", "[names]") {

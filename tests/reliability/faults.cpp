@@ -116,6 +116,27 @@ Step start_with_throwing_code() {
   };
 }
 
+// Checkpoints nest within saved-tensor hooks, and each of the three may throw, also when it runs again.
+Step start_with_packing() {
+  const Device device = faulty_device(), away(device.type(), device.index() + 1);
+  nn::Linear layer(2, 2);
+  layer.to(device);
+  fill_parameters(layer);
+  layer.register_forward_pre_hook([](const Tensor& /*input*/) { user_event(); });
+  const auto inner = [](const Tensor& x) { return apply<ThrowingSine>({x * rand_like(x)})[0]; };
+  const auto outer = [layer, inner](const Tensor& x) mutable { return checkpoint(inner, layer(x)).tanh(); };
+  const auto pack = [away](const Tensor& tensor) { return user_event(), tensor.to(away); };
+  const auto unpack = [device](const Tensor& tensor) { return user_event(), tensor.to(device); };
+  return [=] {
+    manual_seed(1);
+    layer.zero_grad();
+    const Tensor x = reals({3, 2}, 1, {.dtype = DType::f32, .device = device, .requires_grad = true});
+    const SavedTensorsHooks offload(pack, unpack);
+    grad({checkpoint(outer, x).exp().sum()}, {x}, {.create_graph = true})[0].square().sum().backward();
+    return gradients_of(layer.parameters());
+  };
+}
+
 // The step's first act is to go backward through a graph that was built before. After a failure there, going through
 // it again must be right or be refused.
 Step start_operation(const Case& row) {
@@ -173,6 +194,15 @@ TEST_CASE("any hook, Function or replica may throw, in a first or a second deriv
   CHECK(sweep.run(start_with_throwing_code) == "");
   CHECK(sweep.count(Event::user) > 20);
   sweep.report("throwing code");
+}
+
+TEST_CASE("anything may fail in a checkpoint or a saved-tensor hook, in a first or a second derivative", "[faults]") {
+  Sweep sweep;
+  const double size = start_with_packing()().front().abs().sum().item();
+  CHECK((size > 0 && std::isfinite(size)));
+  CHECK(sweep.run(start_with_packing) == "");
+  CHECK(sweep.count(Event::user) > 20);
+  sweep.report("checkpoints and saved-tensor hooks");
 }
 
 TEST_CASE("any allocation in an operation or its backward may fail", "[faults]") {

@@ -62,6 +62,14 @@ Tensor sampled_rows(const Tensor& x, std::int64_t seed) {
   return x[rows] + with_seed(seed, [&] { return randn_like(x[0]); });
 }
 
+Tensor noisy_product(const Tensors& in) { return dropped(in[0].sin(), 1) * checkpoint(nn::Tanh(), in[1]); }
+
+Tensor offloaded_product(const Tensors& in) {
+  const SavedTensorsHooks hooks([](const Tensor& t) { return std::pair(t.device(), t.detach().to(Device("cpu:2"))); },
+                                [](const auto& packed) { return packed.second.to(packed.first); });
+  return noisy_product(in);
+}
+
 Tensor as_image(const Tensor& x) { return x.unsqueeze(0).unsqueeze(0); }
 
 // As one tensor, since the oracle takes an operation's results to be independent, and h is made from c.
@@ -159,6 +167,8 @@ std::span<const Operation> repertoire() {
       OPERATION(fresh, any, 3, scaled_dot_product_attention(a, b, c, {.is_causal = k % 2 == 0})),
       OPERATION(fresh, any, 2, scaled_dot_product_attention(a, a, a, {.attn_mask = b})),
       OPERATION(fresh, any, 2, apply<ProductAndGrowth>({a, b})),
+      OPERATION(fresh, any, 2, checkpoint([](const Tensors& in) { return Tensors{noisy_product(in)}; }, {a, b})),
+      OPERATION(fresh, any, 2, offloaded_product({a, b})),
 
       OPERATION(view, any, 1, a.transpose(d, -1)),
       OPERATION(view, any, 1, a.reshape(-1)),
