@@ -90,6 +90,7 @@ std::vector<Frame> frames_of(const Addresses& addresses, backtrace_state* symbol
 bool only_copies(const Frame& frame, const Frame* caller) {
   const std::string_view name = frame.function;
   if (name.ends_with("operator=") || has_any(name, {"operator=("})) return true;
+  if (name.ends_with("(tally::nn::Visitor&)")) return true;  // so does a module's `visit`, in clone() or to()
   // A::A(A const&) or A::A(A&&)
   const std::size_t open = name.rfind('('), scope = name.rfind("::", open);
   if (open != name.npos && scope != name.npos && name.ends_with("&)")) {

@@ -273,3 +273,17 @@ LOOP(unread_futures, {Cause::kept_tensors, "future"}) {
     bound(leaky, results);
   });
 }
+
+struct Scaled : nn::Module {
+  void visit(nn::Visitor& visitor) override { visitor.parameter("scale", scale); }
+  Tensor scale = ones(64).requires_grad_();
+};
+
+LOOP(copies_of_the_best_model, {Cause::kept_tensors, "best-clone"}) {
+  const Scaled model;
+  std::vector<Scaled> best;
+  return check_growth([&] {
+    best.push_back(nn::clone(model));  // @best-clone
+    bound(leaky, best);
+  });
+}
