@@ -63,7 +63,7 @@ Tensor adaptive_avg_pool(const char* name, int rank, const Tensor& input, const 
 }  // namespace detail
 
 // avg_pool1d, 2d and 3d take what max pooling takes, and count padding as zeros. adaptive_avg_pool1d, 2d and 3d choose
-// the windows that give `output_size`.
+// the windows that give `output_size`. GCC 12 finds {.kernel_size = {2, 3}} ambiguous here: write {2, 3}.
 #define TALLY_AVERAGE_POOLS(name, rank)                                               \
   template <class = void>                                                             \
   Tensor name(const Tensor& input, const PoolOptions& options) {                      \

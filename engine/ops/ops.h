@@ -205,10 +205,12 @@ template <std::integral T>
 Tensor max_pool3d(const Tensor& input, T kernel_size) {
   return max_pool3d(input, PoolOptions{.kernel_size = kernel_size});
 }
-inline Tensor max_pool2d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
+template <class = void>  // or else GCC 12 finds {.kernel_size = {2, 3}} ambiguous
+Tensor max_pool2d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
   return max_pool2d(input, PoolOptions{.kernel_size = kernel_size});
 }
-inline Tensor max_pool3d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
+template <class = void>
+Tensor max_pool3d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
   return max_pool3d(input, PoolOptions{.kernel_size = kernel_size});
 }
 

@@ -41,6 +41,7 @@ TEST_CASE("Plain numbers and lists mean what they did", "[names]") {
   CHECK(x[0].sizes() == Dims{4, 6});
   CHECK(x[count - 16].sizes() == Dims{4, 6});
   CHECK(tally::max_pool2d(x, {2, 3}).sizes() == Dims{1, 2, 2});
+  CHECK(tally::max_pool2d(x, {.kernel_size = {2, 3}}).sizes() == Dims{1, 2, 2});
   CHECK(max_pool1d(x, {2}).sizes() == Dims{1, 4, 3});
 }
 
