@@ -29,7 +29,7 @@ if(TALLY_PYTHON)
 endif()
 
 tally_find(libeigen3-dev Eigen3 NO_MODULE)
-tally_find(libomp-dev OpenMP COMPONENTS CXX)
+find_package(Threads REQUIRED)
 include(cmake/Unicode.cmake)
 include(cmake/Backtrace.cmake)
 if(TALLY_TESTS)
@@ -57,7 +57,8 @@ target_link_libraries(tallygrad PRIVATE tallygrad_analysis tallygrad_cpu tallygr
 # A tail call would take the frame that stores a reference off the stack.
 target_compile_options(tallygrad PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fno-optimize-sibling-calls>)
 target_compile_options(tallygrad PRIVATE ${tally_library_options})
-target_link_options(tallygrad PRIVATE LINKER:-Bsymbolic-functions)
+# dlclose must not unmap the kernels' threads.
+target_link_options(tallygrad PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 include(cmake/Cuda.cmake)
 
 if(TALLY_SCENARIOS OR TALLY_TESTS)

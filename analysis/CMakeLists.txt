@@ -1,4 +1,4 @@
-# The analysis outside collect/, with the little of the engine that it uses. It needs no tensor, kernel, Eigen or OpenMP.
+# The analysis outside collect/, with the little of the engine that it uses. It needs no tensor, kernel or Eigen.
 file(GLOB analysis_sources CONFIGURE_DEPENDS growth/*.cpp holder/*.cpp report/*.cpp snapshot/*.cpp
      ${PROJECT_SOURCE_DIR}/engine/core/*.cpp)
 foreach(name allocator breakdown device drivers)

@@ -4,7 +4,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Debian package | why it is needed | a command that succeeds if it is already there
 shared_needs=(
-  "g++|a C++20 compiler with OpenMP|command -v ${CXX:-c++}"
+  "g++|a C++20 compiler|command -v ${CXX:-c++}"
   "cmake|configures the build|command -v cmake"
   "ninja-build|runs the build|command -v ninja"
   "libfmt-dev|formats messages|has_header fmt/format.h"

@@ -9,7 +9,6 @@
 #include <cstdlib>
 
 #include "tally/engine/core/ledger.h"
-#include "tally/kernels/cpu/cpu.h"
 
 // Present only when a sanitizer has replaced malloc.
 extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
@@ -29,7 +28,7 @@ std::int64_t read_heap() {
 }
 
 // glibc counts the chunks in a thread's cache as in use, so a cache that is filling looks like a leak. A full one
-// is constant.
+// is constant. The kernels' own threads never allocate.
 void fill_thread_cache() {
   constexpr std::size_t most_in_a_bin = 16;  // 7 before glibc 2.43
   for (std::size_t size = 24; size <= 1032; size += 16) {
@@ -65,8 +64,7 @@ constinit std::atomic<std::int64_t> last_nanoseconds = 0, previous_nanoseconds =
 std::optional<std::int64_t> foreign_heap_bytes() {
   static const bool readable = heap_is_readable();
   if (!readable) return std::nullopt;
-  if (!__sanitizer_get_current_allocated_bytes)
-    kernels::cpu::workers_have_run() ? kernels::cpu::on_every_thread(fill_thread_cache) : fill_thread_cache();
+  if (!__sanitizer_get_current_allocated_bytes) fill_thread_cache();
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t bytes = read_heap();
   previous_nanoseconds =

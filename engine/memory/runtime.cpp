@@ -125,7 +125,7 @@ void synchronize(Device device) {
 int get_num_threads() { return kernels::cpu::thread_count(); }
 
 void set_num_threads(int count) {
-  constexpr int most = 1024;
+  constexpr int most = kernels::cpu::most_threads;
   if (count < 1 || count > most) detail::fail("set_num_threads", "expected 1 to {} threads, got {}", most, count);
   kernels::cpu::set_thread_count(count);
 }

@@ -6,6 +6,7 @@
 
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"
+#include "tally/kernels/cpu/simd.h"
 
 namespace tally::kernels::cpu {
 namespace {
@@ -26,13 +27,16 @@ class ChannelGroup {
     for (Index c = 0; c < count_; ++c) body(first_ + c, c * n_.plane, std::min(n_.plane, width));
   }
 
-  // Calls body(place, lane).
-  template <class Body>
-  [[gnu::flatten]] void for_elements(Body body) const {
-    const Index run = count_ * n_.plane;
+  // Calls body(place, lane), which uses `arrays` at that place. They are prefetched: the next image's short
+  // plane is too far off for the hardware to see it coming.
+  template <class Body, class... T>
+  [[gnu::flatten]] void for_elements(Body body, const T*... arrays) const {
+    constexpr Index short_run = 4096;
+    const Index run = count_ * n_.plane, ahead = run <= short_run ? n_.channels * n_.plane : short_run / 4;
     for (Index image = 0; image < n_.batch; ++image) {
       for (Index at = 0; at < run; at += width) {
         const Index begin = (image * n_.channels + first_) * n_.plane + at, length = std::min(width, run - at);
+        (prefetch(arrays + begin + ahead, length), ...);
 #pragma omp simd
         for (Index lane = 0; lane < length; ++lane) body(begin + lane, lane);
       }
@@ -92,11 +96,13 @@ void normalise(const BatchNorm& n, const BatchNormForward& f, const ChannelGroup
   bool far_out = true;
   for (int attempt = 0; attempt < 2 && std::exchange(far_out, false); ++attempt) {
     ChannelGroup::PerLane<double> sums{}, squares{};
-    group.for_elements([&, x](Index i, Index lane) {
-      const double distance = x[i] - mean[lane];
-      sums[lane] += distance;
-      squares[lane] += distance * distance;
-    });
+    group.for_elements(
+        [&, x](Index i, Index lane) {
+          const double distance = x[i] - mean[lane];
+          sums[lane] += distance;
+          squares[lane] += distance * distance;
+        },
+        x);
     group.for_channels([&](Index, Index lane, Index count) {
       const double elements = double(n.batch * n.plane), error = total(sums, lane, count) / elements;
       std::fill_n(&mean[lane], count, mean[lane] + error);
@@ -112,9 +118,11 @@ void normalise(const BatchNorm& n, const BatchNormForward& f, const ChannelGroup
     formulas.set(lane, count, {0, 0, scale, T(value_at<T>(f.bias, c) - rounding * scale)});
   });
   const auto centre = group.broadcast<T>(n.mean);
-  group.for_elements([&, x, y = static_cast<T*>(f.y)](Index i, Index lane) {
-    y[i] = (x[i] - centre[lane]) * formulas.per_centred[lane] + formulas.constant[lane];
-  });
+  group.for_elements(
+      [&, x, y = static_cast<T*>(f.y)](Index i, Index lane) {
+        y[i] = (x[i] - centre[lane]) * formulas.per_centred[lane] + formulas.constant[lane];
+      },
+      static_cast<T*>(f.y));
 }
 
 // The two passes of either derivative. `g` may be null, for zero.
@@ -129,10 +137,12 @@ struct GradientPasses {
   template <class Body>
   void sum(Body body) const {
     ChannelGroup::PerLane<double> s[5] = {};
-    for_inputs([&](Index, Index lane, bool has_g, double g_i, double dy_i, double centred) {
-      s[0][lane] += dy_i, s[1][lane] += dy_i * centred;
-      if (has_g) s[2][lane] += g_i, s[3][lane] += g_i * centred, s[4][lane] += g_i * dy_i;
-    });
+    for_inputs(
+        [&](Index, Index lane, bool has_g, double g_i, double dy_i, double centred) {
+          s[0][lane] += dy_i, s[1][lane] += dy_i * centred;
+          if (has_g) s[2][lane] += g_i, s[3][lane] += g_i * centred, s[4][lane] += g_i * dy_i;
+        },
+        dy, x, g ? g : x);
     group.for_channels([&](Index c, Index lane, Index count) {
       const auto of = [&](int i) { return g || i < 2 ? total(s[i], lane, count) : 0; };
       body(c, lane, count, Channel{double(n.batch * n.plane), value_at<T>(n.weight, c), value_at<T>(n.inverse_std, c)},
@@ -143,15 +153,17 @@ struct GradientPasses {
   void write(void* array, const LaneFormulas<T>& formulas) const {
     T* out = static_cast<T*>(array);
     if (out)
-      for_inputs([&, out](Index i, Index lane, bool, T g_i, T dy_i, T centred) {
-        out[i] = formulas[lane](g_i, dy_i, centred);
-      });
+      for_inputs([&, out](Index i, Index lane, bool, T g_i, T dy_i,
+                          T centred) { out[i] = formulas[lane](g_i, dy_i, centred); },
+                 out);
   }
 
-  template <class Body>
-  void for_inputs(Body body) const {
-    if (g) return group.for_elements([&](Index i, Index lane) { body(i, lane, true, g[i], dy[i], x[i] - mean[lane]); });
-    group.for_elements([&](Index i, Index lane) { body(i, lane, false, T(0), dy[i], x[i] - mean[lane]); });
+  template <class Body, class... Arrays>
+  void for_inputs(Body body, Arrays... arrays) const {
+    if (g)
+      return group.for_elements([&](Index i, Index lane) { body(i, lane, true, g[i], dy[i], x[i] - mean[lane]); },
+                                arrays...);
+    group.for_elements([&](Index i, Index lane) { body(i, lane, false, T(0), dy[i], x[i] - mean[lane]); }, arrays...);
   }
 };
 

@@ -6,6 +6,7 @@
 #include "tally/kernels/cpu/parallel.h"
 #include "tally/kernels/cpu/simd.h"
 #include "tally/kernels/cpu/tiling.h"
+#include "tally/kernels/cpu/winograd.h"
 
 namespace tally::kernels::cpu {
 namespace {
@@ -163,16 +164,13 @@ void weight_gradient(Scratch& scratch, const Convolution& c, T* w, const T* x, c
       Simd<T>::transpose(to, row_size, worker.sums, plan.pitch, rows, outputs);
     }
   });
-  parallel_for(size, size * (slices - 1), [&](Index begin, Index end) {
-    for (Index slice = 1; slice < slices; ++slice) {
-      for (Index i = begin; i < end; ++i) w[i] += partial[slice - 1][i];
-    }
-  });
+  add_slices(w, partial[0], size, partial.pitch(), slices - 1);
 }
 
 }  // namespace
 
 void CpuBackend::conv_weight(Scratch& scratch, const Convolution& c, void* w, const void* x, const void* y) {
+  if (winograd::convolve_if_cheaper(scratch, c, winograd::Result::w, w, x, y, nullptr)) return;
   dispatch_real(c.dtype, [&]<class T>(T) {
     weight_gradient(scratch, c, static_cast<T*>(w), static_cast<const T*>(x), static_cast<const T*>(y));
   });

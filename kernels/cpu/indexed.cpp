@@ -12,15 +12,16 @@ namespace {
 // `chosen` the place in the [outer, length, inner] array that its index names, or -1 for an ignored index. Threads take
 // whole columns, so no two add to one element. Where inner is 1, begin_line(o) comes before each line's moves.
 template <class BeginLine, class Move>
-void for_indices(const Indexed& x, BeginLine begin_line, Move move) {
+void for_indices(const Indexed& x, BeginLine begin_line, Move shared_move) {
   constexpr Index band = 64;
   const Index bands = ceil_div(x.axis.inner, band);
   std::atomic<bool> failed = false;
   std::atomic<Index> culprit = 0;
   parallel_for(x.axis.outer * bands, x.axis.outer * x.count * x.axis.inner, [&](Index begin, Index end) {
-    const Indexed local = x;  // a copy that the stores below cannot alias
+    const Indexed local = x;  // copies that the stores below cannot alias
+    const Move move = shared_move;
     const Index length = local.axis.length, inner = local.axis.inner;
-    const auto visit = [&, move](Index o, Index j, Index i, auto run) {
+    const auto visit = [&](Index o, Index j, Index i, auto run) {
       const Index index =
           local.index[o * local.index_strides[0] + j * local.index_strides[1] + i * local.index_strides[2]];
       const Index listed = (o * local.count + j) * inner + i;
@@ -38,6 +39,7 @@ void for_indices(const Indexed& x, BeginLine begin_line, Move move) {
         const Index count = local.count, step = local.index_strides[1];
         // The usual index needs one comparison: it is in range, and no index in range is ignored.
         const auto plain = static_cast<std::uint64_t>(local.has_ignored && local.ignored >= 0 ? 0 : length);
+#pragma GCC unroll 4
         for (Index j = 0; j < count; ++j, index += step) {
           if (static_cast<std::uint64_t>(*index) < plain) [[likely]] {
             move(o * count + j, o * length + *index, Constant<1>{});
@@ -95,6 +97,7 @@ void CpuBackend::scatter(Scratch& scratch, const Indexed& x) {
   dispatch(x.dtype, [&]<class T>(T) {
     add_at_indices<T>(x, [out = static_cast<T*>(x.out), length = x.axis.length](Index o) {
       std::fill_n(out + o * length, length, T(0));
+      prefetch(out + (o + 1) * length, std::min<Index>(length, 1024));
     });
   });
 }

@@ -108,6 +108,7 @@ void multiply_by_rows(Scratch& scratch, const Product<T>& p) {
   for (int part = 1; part < parts; ++part) {
     for (Index j = 0; j < p.n; ++j) p.out[j] += partial[part - 1][j];
   }
+  scratch.give_back(partial[0]);
 }
 
 // A slab of b is packed into panels that stay in the L2 cache, while blocks of a's rows pass over it from L1.
@@ -220,6 +221,7 @@ void multiply_packed(Scratch& scratch, const Product<T>& p) {
       begin += count;
     }
   });
+  scratch.give_back(packed[0]);
 }
 
 template <class T>
@@ -237,12 +239,42 @@ void multiply_matrices(Scratch& scratch, const Product<T>& p) {
   }
 }
 
+// A running sum loses digits as it grows. So a very long one is cut into a batch of short ones, which `sum` adds up by
+// halves. The result is small, so that they take less memory than a row of an operand.
+inline constexpr Index short_sum = 2048, long_sum = 16 * short_sum;
+
+template <class T>
+void multiply_long(CpuBackend& backend, Scratch& scratch, DType dtype, const Product<T>& p) {
+  const Index count = (p.k - 1) / short_sum, size = p.m * p.n;
+  T* sums = Workspace<T>(scratch, 1, (count + 1) * size)[0];
+  T* total = sums + count * size;
+  for (Index item = 0; item < p.batch; ++item) {
+    const auto from = [&](Index term, Index batch, Index k, const T* bias, bool accumulate, T* out) {
+      const Operand<T> a = {p.a.at(item, 0, term), short_sum * p.a.column_stride, p.a.row_stride, p.a.column_stride};
+      const Operand<T> b = {p.b.at(item, term, 0), short_sum * p.b.row_stride, p.b.row_stride, p.b.column_stride};
+      multiply_matrices<T>(scratch, {batch, p.m, p.n, k, a, b, bias, accumulate, out});
+    };
+    from(0, count, short_sum, nullptr, false, sums);
+    from(count * short_sum, 1, p.k - count * short_sum, p.bias, p.accumulate, p.row(item, 0));
+    backend.sum(scratch, {dtype, {1, count, size}, total, sums});
+    add_slices(p.row(item, 0), total, size, size, 1);
+  }
+}
+
 }  // namespace
 
 void CpuBackend::matmul(Scratch& scratch, const Matmul& m) {
   dispatch_real(m.dtype, [&]<class T>(T) {
-    multiply_matrices<T>(scratch, {m.batch, m.m, m.n, m.k, operand_of<T>(m.a, m.m, m.k), operand_of<T>(m.b, m.k, m.n),
-                                   static_cast<const T*>(m.bias), m.accumulate, static_cast<T*>(m.out)});
+    const Product<T> p = {m.batch,
+                          m.m,
+                          m.n,
+                          m.k,
+                          operand_of<T>(m.a, m.m, m.k),
+                          operand_of<T>(m.b, m.k, m.n),
+                          static_cast<const T*>(m.bias),
+                          m.accumulate,
+                          static_cast<T*>(m.out)};
+    p.k > long_sum&& p.m* p.n <= short_sum ? multiply_long(*this, scratch, m.dtype, p) : multiply_matrices(scratch, p);
   });
 }
 

@@ -1,5 +1,5 @@
 // How kernels share work and workspace between threads. Work is cut into ranges before any thread starts, so results
-// do not depend on how many threads OpenMP really gives, or on which of them runs a range.
+// do not depend on how many threads really join in, or on which of them runs a range.
 #pragma once
 
 #include <algorithm>
@@ -38,7 +38,7 @@ void for_pieces(int parts, Index pieces, Index units, const Body& body) {
   run_parts(parts, std::clamp<Index>(std::min(pieces, units) / parts, 1, most_pieces), units, run, &body);
 }
 
-// The same with one range for each part, which is never taken by another.
+// The same with one range for each part, so that `part` may also choose where a result goes.
 template <class Body>
 void for_parts(int parts, Index units, const Body& body) {
   for_pieces(parts, parts, units, body);
@@ -51,6 +51,16 @@ void parallel_for(Index units, Index work, const Body& body) {
              [&](int, Index begin, Index end) { body(begin, end); });
 }
 
+// Adds `count` arrays of `size` elements, which start `pitch` apart, to `total`, in order.
+template <class T>
+void add_slices(T* total, const T* slices, Index size, Index pitch, Index count) {
+  parallel_for(size, size * count, [&](Index begin, Index end) {
+    for (const T* slice = slices; slice < slices + count * pitch; slice += pitch) {
+      for (Index i = begin; i < end; ++i) total[i] += slice[i];
+    }
+  });
+}
+
 // An uninitialised array for each part, on cache lines of its own.
 template <class T>
 class Workspace {
@@ -60,6 +70,7 @@ class Workspace {
         data_(parts * count > 0 ? static_cast<T*>(scratch.take(parts * pitch_ * sizeof(T))) : nullptr) {}
 
   T* operator[](Index part) const { return data_ + part * pitch_; }
+  Index pitch() const { return pitch_; }
 
  private:
   Index pitch_;

@@ -9,11 +9,6 @@
 namespace tally::kernels::cpu {
 namespace {
 
-template <class T>
-struct VectorOf {
-  typedef T type __attribute__((vector_size(vector_bytes)));
-};
-
 // Lane i gets in[at + i * stride]. With a constant Stride of 1 or 2 that is whole vectors, which must lie within
 // [0, size). Otherwise lanes outside it get anything.
 template <class Values, int Stride, class T, int... I>
@@ -54,8 +49,9 @@ class RowPooler {
   }
 
   // Stride and Side are the window's, where they are known at compile time, or else 0. A known Side is a flat square.
+  // Those pass over NaNs, which is much quicker, and return false if they may have met one.
   template <int Stride, int Side>
-  [[gnu::flatten, gnu::noinline]] void pool_planes(Index begin, Index end) const {
+  [[gnu::flatten, gnu::noinline]] bool pool_planes(Index begin, Index end) const {
     RowPooler local = *this;  // a copy that the stores cannot alias
     const Window& w = local.w_;
     const Index reach = window_span(w) + w.input[2] + w.padding[2] + 2 * lanes<T>;  // of a row's vectors
@@ -72,6 +68,10 @@ class RowPooler {
         }
       }
     }
+    bool met_none = true;
+    for (Index i = 0; i < lanes<T>; ++i)
+      met_none &= local.sum_[i] == local.sum_[i];  // NOLINT(misc-redundant-expression)
+    return met_none;
   }
 
  private:
@@ -89,21 +89,31 @@ class RowPooler {
       const Index x = column * w_.stride[2] - w_.padding[2], corner = z * area_ + y * width + x;
       Values best = Values{} + lowest;
       Offsets where{};
+      Values sum{};
       // Backwards and with >=, so that the first maximum wins even if it is the lowest value.
       const auto consider = [&](Index line, Index i) {
         const Values values =
             load_strided<Values, Stride>(static_cast<const T*>(p_.in), size_, plane + corner + line + i, w_.stride[2],
                                          std::make_integer_sequence<int, lanes<T>>{});
         const auto inside = Columns(lane_starts_ + Offset(x + i)) < std::make_unsigned_t<Offset>(width);
-        const auto wins = ((values >= best) | (values != values)) & inside;  // NOLINT(misc-redundant-expression): NaN
-        best = wins ? values : best;
-        where = wins ? Offsets{} + Offset(line + i) : where;
+        const auto take = [&](Values value, auto wins) {
+          best = wins ? value : best;
+          where = wins ? Offsets{} + Offset(line + i) : where;
+        };
+        if constexpr (Side > 0) {
+          sum += values;
+          const Values value = w_.padding[2] == 0 ? values : inside ? values : Values{} + Limits::quiet_NaN();
+          take(value, value >= best);
+        } else {
+          take(values, ((values >= best) | (values != values)) & inside);  // NOLINT(misc-redundant-expression): NaN
+        }
       };
       if constexpr (Side > 0) {
         for (Index j = Side; j-- > 0;) {
           if (y + j < 0 || y + j >= w_.input[1]) continue;
           for (Index i = Side; i-- > 0;) consider(j * width, i);
         }
+        sum_ += sum;
       } else {
         const auto [z_first, z_last] = taps_inside(w_, 0, z);
         const auto [y_first, y_last] = taps_inside(w_, 1, y);
@@ -141,6 +151,7 @@ class RowPooler {
   Index area_, volume_, size_;  // of the input
   Index written_, limit_;       // in the output
   Offsets lane_starts_;
+  Values sum_{};  // of all that was read, which one NaN spoils
 };
 
 template <class T>
@@ -149,12 +160,12 @@ void pool_planes(const MaxPool& p, Index begin, Index end) {
   const RowPooler<T> pooler(p, begin, end);
   if constexpr (std::is_same_v<T, float>) {  // the two usual windows are unrolled
     const bool square = w.kernel[0] == 1 && w.kernel[1] == w.kernel[2] && w.dilation[1] * w.dilation[2] == 1;
-    if (square && w.stride[2] == 2 && w.kernel[2] == 2) return pooler.template pool_planes<2, 2>(begin, end);
-    if (square && w.stride[2] == 2 && w.kernel[2] == 3) return pooler.template pool_planes<2, 3>(begin, end);
+    if (square && w.stride[2] == 2 && w.kernel[2] == 2 && pooler.template pool_planes<2, 2>(begin, end)) return;
+    if (square && w.stride[2] == 2 && w.kernel[2] == 3 && pooler.template pool_planes<2, 3>(begin, end)) return;
   }
-  if (w.stride[2] == 1) return pooler.template pool_planes<1, 0>(begin, end);
-  if (w.stride[2] == 2) return pooler.template pool_planes<2, 0>(begin, end);
-  pooler.template pool_planes<0, 0>(begin, end);
+  w.stride[2] == 1   ? pooler.template pool_planes<1, 0>(begin, end)
+  : w.stride[2] == 2 ? pooler.template pool_planes<2, 0>(begin, end)
+                     : pooler.template pool_planes<0, 0>(begin, end);
 }
 
 }  // namespace

@@ -13,9 +13,6 @@
 #include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
-// Arrays of packets stay in registers only if every loop over them is unrolled.
-#define TALLY_UNROLL _Pragma("GCC unroll 16")
-
 namespace tally::kernels::cpu {
 namespace {
 
@@ -95,6 +92,20 @@ void dot_block(const T* const* a, std::span<const T* const> b, Index length, T* 
       if (j < columns) out[i * a_stride + j * b_stride] += ei::predux(sums[i][j]);
     }
   }
+}
+
+// Transposes a square: in each block of 2 × 2, then of 4 × 4 and so on, the top right and bottom left corners swap.
+// Eigen 3.4's takes twice as long with AVX-512.
+template <int Corner, class Vector, int... Lane>
+[[gnu::always_inline]] inline void swap_corners(Vector* rows, std::integer_sequence<int, Lane...> all) {
+  constexpr int side = sizeof...(Lane);
+  TALLY_UNROLL for (int i = 0; i < side; ++i) {
+    if (i & Corner) continue;
+    const Vector top = rows[i], bottom = rows[i + Corner];
+    rows[i] = __builtin_shufflevector(top, bottom, (Lane & Corner ? side + Lane - Corner : Lane)...);
+    rows[i + Corner] = __builtin_shufflevector(top, bottom, (Lane & Corner ? side + Lane : Lane + Corner)...);
+  }
+  if constexpr (2 * Corner < side) swap_corners<2 * Corner>(rows, all);
 }
 
 // exp(x) = 2^n exp(r), with Cephes's polynomial for exp(r). Eigen's spends most of its time on arguments whose 2^n is
@@ -250,17 +261,18 @@ void Simd<T>::transpose(T* out, Index out_stride, const T* in, Index in_stride, 
     }
     return;
   }
-  const auto square_at = [&](Index row, Index column) {
-    const Index i = std::min(row, rows - side), j = std::min(column, columns - side);  // the last squares overlap
-    ei::PacketBlock<Packet<T>, side> square;
-    TALLY_UNROLL for (int k = 0; k < side; ++k) square.packet[k] = ei::ploadu<Packet<T>>(in + (i + k) * in_stride + j);
-    ei::ptranspose(square);
-    TALLY_UNROLL for (int k = 0; k < side; ++k) ei::pstoreu(out + (j + k) * out_stride + i, square.packet[k]);
-  };
   const bool along_in = in_stride >= out_stride;  // follow the lines of the larger array, for the prefetcher's sake
   for (Index outer = 0; outer < (along_in ? rows : columns); outer += side) {
     for (Index inner = 0; inner < (along_in ? columns : rows); inner += side) {
-      square_at(along_in ? outer : inner, along_in ? inner : outer);
+      // The last squares overlap.
+      const Index i = std::min(along_in ? outer : inner, rows - side),
+                  j = std::min(along_in ? inner : outer, columns - side);
+      typename VectorOf<T>::type square[side];
+      const T* from = in + i * in_stride + j;
+      TALLY_UNROLL for (int k = 0; k < side; ++k, from += in_stride) std::memcpy(&square[k], from, vector_bytes);
+      swap_corners<1>(square, std::make_integer_sequence<int, side>{});
+      T* to = out + j * out_stride + i;
+      TALLY_UNROLL for (int k = 0; k < side; ++k, to += out_stride) std::memcpy(to, &square[k], vector_bytes);
     }
   }
 }

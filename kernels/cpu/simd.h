@@ -6,6 +6,9 @@
 
 #include "tally/kernels/formulas.h"
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define TALLY_UNROLL _Pragma("GCC unroll 16")
+
 namespace tally::kernels::cpu {
 
 #if defined(__AVX512F__)
@@ -20,6 +23,11 @@ inline constexpr int vector_bytes = 16, vector_registers = 16;
 
 template <class T>
 inline constexpr Index lanes = vector_bytes / sizeof(T);
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(vector_bytes)));
+};
 
 template <Index N>
 using Constant = std::integral_constant<Index, N>;
@@ -55,6 +63,12 @@ struct Simd {
 };
 
 constexpr bool has_simd_path(Formula f) { return is_slope(f) || (is_transcendental(f) && arity(f) == 1); }
+
+// Asks for elements that will soon be needed. They may lie outside any array.
+template <class T>
+[[gnu::always_inline]] inline void prefetch(const T* first, Index count) {
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
+}
 
 // Covers [0, count) with calls of body(start, size) for one constant size, the last overlapping the one before. On
 // short rows that is several times faster than a loop with a scalar remainder, or than memcpy.

@@ -18,8 +18,8 @@ Index count_below(Index limit, Index stride, Index most) {
 // Calls row(place in the buffer, place in the array, length, parity) on each row of a box that lies inside the array.
 // With `interleaved`, the two copies along the width count as one dense row, which starts in the copy named by
 // `parity`.
-template <class Row>
-void for_packed_rows(const Packing& p, Index channels, const Box& box, bool interleaved, Row row) {
+template <class T, class Row>
+void for_packed_rows(const Packing& p, const T* data, Index channels, const Box& box, bool interleaved, Row row) {
   const WindowDims& c = p.dims;
   const Index4 array_pitch{p.image_stride, c[2].size * c[3].size, c[3].size, 1};
   const Index plane = plane_size(c), channel_size = p.channel_size();
@@ -40,12 +40,17 @@ void for_packed_rows(const Packing& p, Index channels, const Box& box, bool inte
     const Index4 pitch = p.pitch;
     if (step[3] == 1 && !interleaved && step[2] == count[3] && pitch[2] == count[3])
       count[3] *= std::exchange(count[2], 1);
+    const Index ahead = count[1] > 1 ? step[1] : plane;
     for (Index image = 0; image < count[0]; ++image) {
       for (Index channel = 0; channel < channels; ++channel) {
         for (Index z = 0; z < count[1]; ++z) {
           Index b = buffer + image * pitch[0] + channel * channel_size + z * pitch[1];
           Index a = array + image * step[0] + channel * plane + z * step[1];
-          for (Index y = 0; y < count[2]; ++y, b += pitch[2], a += step[2]) row(b, a, count[3], parity);
+          for (Index y = 0; y < count[2]; ++y, b += pitch[2], a += step[2]) {
+            // Rows lie too far apart for the hardware to see the next ones coming.
+            prefetch(data + a + ahead, count[3] * step[3]);
+            row(b, a, count[3], parity);
+          }
         }
       }
     }
@@ -64,24 +69,25 @@ template <class B, class A, class Move>
 void move_strided(const Packing& p, B* buffer, A* array, Index channels, const Box& box, Move move) {
   const WindowDim width = p.dims[3];
   if (width.stride != 2 || width.count != 2 || width.step != 1) {
-    return for_packed_rows(p, channels, box, false, [=](Index b, Index a, Index length, Index) {
+    return for_packed_rows(p, array, channels, box, false, [=](Index b, Index a, Index length, Index) {
       for (Index i = 0; i < length; ++i) move(buffer[b + i], array[a + i * width.stride]);
     });
   }
   // Even and odd elements move together, as a shuffle of whole vectors.
-  for_packed_rows(p, channels, box, true, [=, copy_size = p.copy_size](Index b, Index a, Index length, Index parity) {
-    B *first = buffer + b + parity * copy_size, *second = buffer + b + (parity ? 1 : copy_size);
-    A* row = array + a;
-    const Index pairs = length / 2;
-    in_pieces<lanes<B>>(pairs, [=](Index at, auto size) {
+  for_packed_rows(p, array, channels, box, true,
+                  [=, copy_size = p.copy_size](Index b, Index a, Index length, Index parity) {
+                    B *first = buffer + b + parity * copy_size, *second = buffer + b + (parity ? 1 : copy_size);
+                    A* row = array + a;
+                    const Index pairs = length / 2;
+                    in_pieces<lanes<B>>(pairs, [=](Index at, auto size) {
 #pragma omp simd
-      for (Index i = 0; i < decltype(size)::value; ++i) {
-        move(first[at + i], row[2 * (at + i)]);
-        move(second[at + i], row[2 * (at + i) + 1]);
-      }
-    });
-    if (length % 2) move(first[pairs], row[length - 1]);
-  });
+                      for (Index i = 0; i < decltype(size)::value; ++i) {
+                        move(first[at + i], row[2 * (at + i)]);
+                        move(second[at + i], row[2 * (at + i) + 1]);
+                      }
+                    });
+                    if (length % 2) move(first[pairs], row[length - 1]);
+                  });
 }
 
 }  // namespace
@@ -100,14 +106,14 @@ WindowDims output_window(const Convolution& c) {
 template <class T>
 void Packing::pack(T* buffer, const T* array, Index channels, const Box& box) const {
   if (dims[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T& b, T a) { b = a; });
-  for_packed_rows(*this, channels, box, false,
+  for_packed_rows(*this, array, channels, box, false,
                   [=](Index b, Index a, Index n, Index) { copy_row(buffer + b, array + a, n); });
 }
 
 template <class T>
 void Packing::unpack(const T* buffer, T* array, Index channels, const Box& box) const {
   if (dims[3].stride > 1) return move_strided(*this, buffer, array, channels, box, [](T b, T& a) { a = b; });
-  for_packed_rows(*this, channels, box, false,
+  for_packed_rows(*this, array, channels, box, false,
                   [=](Index b, Index a, Index n, Index) { copy_row(array + a, buffer + b, n); });
 }
 
@@ -193,14 +199,14 @@ Index Tiling::footprint(Index points) const {
 template <class T>
 void Tiling::pack(T* buffer, const T* array, Index channels, const Box& box, Box& held) const {
   Box reach = box;
-  bool padded = false, moved = false;
+  bool zeros_moved = held.extent[0] == 0;
   for (int d = 1; d < 4; ++d) {
     const WindowDim& c = input_.dims[d];
     reach.extent[d] += halo_[d];
-    padded |= c.at(box.start[d], 0) < 0 || c.at(box.start[d] + reach.extent[d] - 1, c.count - 1) >= c.size;
-    moved |= box.start[d] != held.start[d];
+    const bool padded = c.at(box.start[d], 0) < 0 || c.at(box.start[d] + reach.extent[d] - 1, c.count - 1) >= c.size;
+    zeros_moved |= padded && box.start[d] != held.start[d];
   }
-  if (held.extent[0] == 0 || (padded && moved)) std::fill_n(buffer, input_size(), T(0));
+  if (zeros_moved) std::fill_n(buffer, input_size(), T(0));
   input_.pack(buffer, array, channels, reach);
   held = box;
 }

@@ -1,4 +1,4 @@
-// The analysis on data written by hand. This binary links no tensor, kernel, Eigen or OpenMP.
+// The analysis on data written by hand. This binary links no tensor, kernel or Eigen.
 #include "tally/analysis/growth/judge.h"
 #include "tally/analysis/holder/diagnose.h"
 #include "tally/analysis/report/report.h"

@@ -45,6 +45,17 @@ class CountingScratch final : public Scratch {
   std::vector<void*> blocks_;
 };
 
+// Refuses all workspace that is optional.
+class NoRoomToSpare final : public Scratch {
+ public:
+  void* try_take(std::size_t) override { return nullptr; }
+  void* take(std::size_t bytes) override { return real_.take(bytes); }
+  void give_back(void*) override {}
+
+ private:
+  CountingScratch real_;
+};
+
 class Dice {
  public:
   explicit Dice(unsigned seed) : engine_(seed) {}

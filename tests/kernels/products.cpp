@@ -76,7 +76,8 @@ void check_convolution(Dice& dice, Convolution c) {
       }
     }
   }
-  at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+  at_each_thread_count([&](Backend& backend, Scratch&) {
+    NoRoomToSpare scratch;  // for Winograd, which is not exact
     std::vector<T> x_out(size.x, nan_of<T>), y_out(size.y, nan_of<T>), w_out(size.w, nan_of<T>);
     backend.conv_forward(scratch, c, y_out.data(), x.data(), w.data(), biased ? y_bias.data() : nullptr);
     REQUIRE(worst_error(y_out, y_expected) == 0);
@@ -122,6 +123,33 @@ TEST_CASE("matmul kernel matches plain loops", "[kernels]") {
     ++done % 2 ? check_matmul<float>(dice, batch, m, n, k) : check_matmul<double>(dice, batch, m, n, k);
   }
   for (int i = 0; i < 8; ++i) check_matmul<float>(dice, 1, 19, 250, 1024);  // rows that are a page apart
+  for (int i = 0; i < 12; ++i) {                                            // sums that are cut up
+    check_matmul<float>(dice, dice.between(1, 2), dice.among({1, 1, 3}), dice.among({1, 1, 9}),
+                        dice.among({32769, 34816, 40001}));
+  }
+}
+
+TEST_CASE("a long sum of products keeps its digits, in any layout", "[kernels]") {
+  constexpr Index length = 2'000'000;
+  const auto values = Dice(1).reals<float>(2 * length, 0, 1);
+  for (const Index stride : {1, 2}) {
+    double exact = 0;
+    for (Index i = 0; i < length; ++i) exact += double(values[i * stride]) * values[i * stride];
+    at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+      float sum = 0;
+      backend.matmul(scratch, {DType::f32,
+                               1,
+                               1,
+                               1,
+                               length,
+                               {values.data(), 0, 1, stride},
+                               {values.data(), 0, stride, 1},
+                               nullptr,
+                               false,
+                               &sum});
+      CHECK(std::abs(sum / exact - 1) < 5e-7);
+    });
+  }
 }
 
 TEST_CASE("convolution kernels match plain loops", "[kernels]") {

@@ -1,11 +1,10 @@
 // Operations that are large enough to be shared between threads.
 #include <functional>
-#include <utility>
 
 #include "ops/cases.h"
 #include "ops/compare.h"
 #include "tally/catch.h"
-#include "tally/kernels/cpu/cpu.h"
+#include "tally/kernels/cpu/parallel.h"
 #include "tally/tally.h"
 
 namespace tally::test {
@@ -26,6 +25,8 @@ std::vector<LargeCase> large_cases() {
       {"a batch of products", {{13, 40, 50}, {13, 50, 60}}, OF_INPUTS(matmul(a, b))},
       {"one row at a time", {{3, 500}, {700, 500}}, OF_INPUTS(linear(a[0], b) + linear(a[1], b) + linear(a[2], b))},
       {"many small images", {{70, 9, 14, 14}, {32, 9, 3, 3}, 32}, OF_INPUTS(conv2d(a, b, c, {.padding = 1}))},
+      {"Winograd", {{5, 48, 13, 18}, {70, 48, 3, 3}, 70}, OF_INPUTS(conv2d(a, b, c, {.padding = 1}))},
+      {"a long dot product", {100'000, 100'000}, OF_INPUTS(matmul(a, b))},
       {"many channels", {{2, 100, 9, 9}, {110, 100, 3, 3}}, OF_INPUTS(conv2d(a, b, {}, {.stride = 2}))},
       {"a volume",
        {{1, 4, 12, 40, 40}, {4, 3, 4, 4, 4}},
@@ -49,12 +50,10 @@ Results outcome(const LargeCase& row, DType dtype) {
   return results;
 }
 
-// OpenMP gives a nested region one thread, so the first part takes every piece that it may: the most uneven schedule.
-void with_no_helpers(std::function<void()> action) {
-  static thread_local std::function<void()> callers_action;
-  callers_action = std::move(action);
-  kernels::cpu::on_every_thread([] {
-    if (callers_action) std::exchange(callers_action, nullptr)();
+// Inside a job the helpers are taken, so the first part takes every piece that it may: the most uneven schedule.
+void with_no_helpers(const std::function<void()>& action) {
+  kernels::cpu::for_parts(2, 2, [&](int part, kernels::Index, kernels::Index) {
+    if (part == 0) action();
   });
 }
 

@@ -1,4 +1,7 @@
 // Threads that train at once. Results are checked in every build, and the `threads` preset also finds races.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <barrier>
 #include <thread>
@@ -38,6 +41,26 @@ TEST_CASE("threads that train on the same devices get what one gets alone", "[th
   }
   CHECK(all_that_lives() == before);
 }
+
+#ifndef __SANITIZE_THREAD__  // which forbids a forked child to start threads
+TEST_CASE("a forked child computes and checks", "[threads]") {
+  const Tensor x = rand({300, 300}), product = matmul(x, x);
+  const auto is_right = [&] {
+    Tensors kept;
+    return !check_growth([&] { matmul(x, x); }).grows() &&
+           check_growth([&] { kept.push_back(matmul(x, x)); }).grows() && equal(kept.back(), product);
+  };
+  REQUIRE(is_right());
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    _exit(is_right() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+#endif
 
 TEST_CASE("threads that share parameters sum their gradients, and one of them steps", "[threads]") {
   const auto trained = [](bool threaded) {
