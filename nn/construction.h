@@ -25,7 +25,7 @@ inline void check_probability(const char* layer, const char* what, double value)
 // PyTorch's default: uniform within 1 / sqrt(fan_in) of zero.
 inline Tensor uniform_parameter(const Dims& sizes, std::int64_t fan_in) {
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  return empty(sizes).uniform_(-bound, bound).requires_grad_();
+  return (rand(sizes) * (2 * bound) - bound).requires_grad_();
 }
 
 }  // namespace tally::detail
