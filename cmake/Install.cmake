@@ -38,15 +38,6 @@ install(EXPORT tallygrad NAMESPACE tallygrad:: FILE tallygradConfig.cmake DESTIN
 write_basic_package_version_file(tallygradConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tallygradConfigVersion.cmake DESTINATION ${package_folder})
 
-# `cpack` archives all that is installed. The name warns of a build that only CPUs like this one can run.
 if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR TGZ)
-  set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
-  if(TALLY_NATIVE)
-    string(APPEND CPACK_SYSTEM_NAME -native)
-  endif()
-  set(CPACK_SOURCE_GENERATOR TGZ)
-  set(CPACK_SOURCE_IGNORE_FILES "/[.]git(/|$)" "^${PROJECT_SOURCE_DIR}/build")
-  set(CPACK_VERBATIM_VARIABLES ON)
-  include(CPack)
+  include(${CMAKE_CURRENT_LIST_DIR}/Archive.cmake)
 endif()

@@ -1,0 +1,30 @@
+# `cpack` archives all that is installed. On x86-64 it builds the library once more for each level of the instruction
+# set, and glibc's loader takes the best that the CPU can run. Only the kernels differ.
+set(CPACK_GENERATOR TGZ)
+set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  get_target_property(libraries tallygrad LINK_LIBRARIES)
+  list(REMOVE_ITEM libraries tallygrad_cpu)
+  set(CPACK_TALLY_LEVELS x86-64 x86-64-v3 x86-64-v4)
+  foreach(level IN LISTS CPACK_TALLY_LEVELS)
+    tally_cpu_kernels(kernels-${level} -march=${level})
+    add_library(tallygrad-${level} SHARED $<TARGET_OBJECTS:tallygrad>)
+    target_link_libraries(tallygrad-${level} PRIVATE kernels-${level} ${libraries})
+    target_link_options(tallygrad-${level} PRIVATE $<TARGET_PROPERTY:tallygrad,LINK_OPTIONS>)
+    set_target_properties(kernels-${level} tallygrad-${level} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+    set_target_properties(tallygrad-${level} PROPERTIES OUTPUT_NAME tallygrad VERSION ${PROJECT_VERSION}
+      SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/levels/${level}
+      BUILD_WITH_INSTALL_RPATH ON)
+  endforeach()
+  set(CPACK_TALLY_BUILD ${PROJECT_BINARY_DIR})
+  set(CPACK_TALLY_LIBDIR ${CMAKE_INSTALL_LIBDIR})
+  set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/StageLevels.cmake)
+elseif(TALLY_NATIVE)
+  string(APPEND CPACK_SYSTEM_NAME -native) # only CPUs like this one can run it
+endif()
+
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_IGNORE_FILES "/[.]git(/|$)" "^${PROJECT_SOURCE_DIR}/build")
+set(CPACK_VERBATIM_VARIABLES ON)
+include(CPack)
