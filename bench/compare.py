@@ -1,17 +1,20 @@
 #!/usr/bin/env python3
 """Runs tallygrad and PyTorch in turn, and prints a Markdown table of the medians and their ratios.
 
-Run it with a Python that has PyTorch, which only --scaling does without.
+Run it with a Python that has PyTorch, which only --scaling and --busy do without.
 """
 
 import argparse
+import contextlib
+import ctypes.util
 import importlib.util
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -62,17 +65,61 @@ def print_table(heads: list[str], rows: Iterable[list[str | float]]) -> None:
         print("| " + " | ".join(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in row) + " |")
 
 
+def peer(args: argparse.Namespace, mode: str) -> Callable[[], Figures]:
+    """Its peaks repeat, so only its first run measures them."""
+    tcmalloc = ctypes.util.find_library("tcmalloc_minimal") if mode != "default" else None
+    command = [
+        "env",
+        *([f"LD_PRELOAD={tcmalloc}"] if tcmalloc else []),
+        sys.executable,
+        HERE / "peer.py",
+        "--mode",
+        mode,
+    ]
+    flags = itertools.chain([[]], itertools.repeat(["--no-peak"]))
+    return lambda: workloads(args, *command, *next(flags), threads=args.threads)()
+
+
 def compare_workloads(args: argparse.Namespace) -> None:
-    ours, theirs = alternate(
-        args.rounds,
-        workloads(args, args.bin / "tally-bench", threads=args.threads),
-        workloads(args, sys.executable, HERE / "peer.py", threads=args.threads),
-    )
+    if not ctypes.util.find_library("tcmalloc_minimal"):
+        print("Without libtcmalloc-minimal4, tuned PyTorch is slower than it could be.\n")
+    modes = ["default", "fused", "channels-last"]
+    bench = workloads(args, args.bin / "tally-bench", threads=args.threads)
+    ours, *theirs = alternate(args.rounds, bench, *(peer(args, mode) for mode in modes))
     rows: list[list[str | float]] = []
     for name in ours[0]:
-        a, b = median(ours, name, "MB"), median(theirs, name, "MB")
-        rows.append([name, median(ours, name), median(theirs, name), ratio(theirs, ours, name), a, b, a / b])
-    print_table(["workload", "ms", "PyTorch ms", "speed-up", "peak MB", "PyTorch MB", "share of memory"], rows)
+        times = [median(runs, name) for runs in theirs]
+        best = times.index(min(times))
+        against: list[str | float] = [
+            times[0],
+            ratio(theirs[0], ours, name),
+            times[best],
+            modes[best],
+            ratio(theirs[best], ours, name),
+        ]
+        rows.append(
+            [name, median(ours, name), *against, ours[0][name]["MB"], min(runs[0][name]["MB"] for runs in theirs)]
+        )
+    heads = ["workload", "ms", "PyTorch ms", "speed-up", "tuned ms", "mode", "speed-up", "peak MB", "PyTorch's least"]
+    print_table(heads, rows)
+
+
+@contextlib.contextmanager
+def busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def compare_busy(args: argparse.Namespace) -> None:
+    bench = workloads(args, args.bin / "tally-bench", threads=args.threads)
+    alone, beside = alternate(args.rounds, bench, busy_process()(bench))
+    rows: list[list[str | float]] = [
+        [name, median(alone, name), median(beside, name), ratio(beside, alone, name)] for name in alone[0]
+    ]
+    print_table(["workload", "alone, ms", "beside a busy process", "times as long"], rows)
 
 
 def compare_kernels(args: argparse.Namespace) -> None:
@@ -125,6 +172,7 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--kernels", action="store_true", help="compare single operations, on the CPU")
     mode.add_argument("--scaling", action="store_true", help="compare tallygrad with itself, by threads and by batch")
+    mode.add_argument("--busy", action="store_true", help="compare tallygrad with itself, beside one busy process")
     parser.add_argument("--bin", type=Path, default=HERE.parent / "build" / "bin", help="the folder of tally-bench")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
@@ -134,7 +182,7 @@ def main() -> None:
     program = args.bin / ("tally-bench-kernels" if args.kernels else "tally-bench")
     if not program.exists():
         parser.error(f"there is no {program}: run `cmake --build build`, or name its folder with --bin")
-    if not args.scaling and importlib.util.find_spec("torch") is None:
+    if not (args.scaling or args.busy) and importlib.util.find_spec("torch") is None:
         parser.error(f"{sys.executable} has no PyTorch: run `pip install torch`, or use a Python that has it")
     if args.device.startswith("meta"):
         parser.error("meta does no arithmetic to time")
@@ -142,7 +190,8 @@ def main() -> None:
         parser.error("--kernels runs on the CPU only")
     if min(args.rounds, args.steps, args.threads) < 1:
         parser.error("--rounds, --steps and --threads must be 1 or more")
-    (compare_kernels if args.kernels else compare_scaling if args.scaling else compare_workloads)(args)
+    others = [(args.kernels, compare_kernels), (args.scaling, compare_scaling), (args.busy, compare_busy)]
+    next((compare for is_asked, compare in others if is_asked), compare_workloads)(args)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ int main(int argc, char** argv) {
   app.add_option("workloads", request.names, "All of them, if none is named")->check(CLI::IsMember(all));
   app.add_option("--device", request.device, "cpu or cuda[:N]");
   app.add_option("--threads", request.threads, "CPU threads")->check(CLI::Range(1, 1024));
-  app.add_option("--steps", request.steps, "Timed steps, after three to warm up")->check(CLI::Range(1, 1000000));
+  app.add_option("--steps", request.steps, "Timed steps, after three to warm up; fewer once they have taken 2 s")
+      ->check(CLI::Range(1, 1000000));
   app.add_option("--batch-scale", request.batch_scale, "Multiplies each batch")->check(CLI::Range(1, 1000));
   app.add_flag("--json", request.json, "One JSON object a line, as bench/peer.py prints");
   try {

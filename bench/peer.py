@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""The workloads of tally-bench in PyTorch, with the same flags. Prints what `tally-bench --json` prints."""
+"""The workloads of tally-bench in PyTorch, with the same flags. Prints what `tally-bench --json` prints.
+
+--mode fused has fused optimizers, and --mode channels-last also lays convolutional networks out that way.
+"""
 
 import argparse
 import json
@@ -7,7 +10,9 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+import peer_models
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,6 +20,26 @@ from torch.nn import functional
 # A step returns a number that it has read from the device, and so waited for.
 Step = Callable[[], float]
 WARM_UP = 3
+FEWEST_STEPS, ENOUGH_MS = 3, 2000  # a slow workload stops early, as in tally-bench
+Net = TypeVar("Net", bound=nn.Module)
+
+
+class Setting(NamedTuple):
+    device: str
+    mode: str
+
+    @property
+    def fused(self) -> bool | None:
+        return None if self.mode == "default" else True
+
+    def lay_out(self, tensor: Tensor) -> Tensor:
+        formats = {4: torch.channels_last, 5: torch.channels_last_3d} if self.mode == "channels-last" else {}
+        return tensor.to(self.device, memory_format=formats.get(tensor.dim(), torch.preserve_format))
+
+    def place(self, net: Net) -> Net:
+        for weight in net.to(self.device).parameters():
+            weight.data = self.lay_out(weight.data)
+        return net
 
 
 def trainer(optimizer: torch.optim.Optimizer, compute_loss: Callable[[], Tensor]) -> Step:
@@ -28,44 +53,44 @@ def trainer(optimizer: torch.optim.Optimizer, compute_loss: Callable[[], Tensor]
     return step
 
 
-def classifier_loss(net: nn.Module, sizes: tuple[int, ...], device: str) -> Callable[[], Tensor]:
-    images, labels = torch.rand(sizes, device=device), torch.randint(10, (sizes[0],), device=device)
+def classifier_loss(net: nn.Module, sizes: tuple[int, ...], on: Setting) -> Callable[[], Tensor]:
+    images, labels = on.lay_out(torch.rand(sizes)), torch.randint(10, (sizes[0],), device=on.device)
     return lambda: functional.cross_entropy(net(images), labels)
 
 
-def conv_backward(device: str) -> Step:
+def conv_backward(on: Setting) -> Step:
     net = nn.Sequential()
     for channels in (3, 128):
         net.extend(nn.Sequential(nn.Conv2d(channels, 128, 5), nn.ReLU(), nn.MaxPool2d(2)))
     net.extend(nn.Sequential(nn.Flatten(), nn.Linear(3200, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()))
-    net.append(nn.Linear(84, 10)).to(device)
-    optimizer = torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9)
-    return trainer(optimizer, classifier_loss(net, (4, 3, 32, 32), device))
+    on.place(net.append(nn.Linear(84, 10)))
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9, fused=on.fused)
+    return trainer(optimizer, classifier_loss(net, (4, 3, 32, 32), on))
 
 
-def mnist(device: str) -> Step:
+def mnist(on: Setting) -> Step:
     net = nn.Sequential()
     for channels, padding in ((1, 0), (32, 0), (32, 1)):
         net.append(nn.Conv2d(channels, 32, 3, padding=1))
         net.append(nn.MaxPool2d(2, padding=padding)).append(nn.ReLU(inplace=True))
-    net.append(nn.Flatten()).append(nn.Linear(512, 10)).to(device)
-    return trainer(torch.optim.Adam(net.parameters()), classifier_loss(net, (128, 1, 28, 28), device))
+    on.place(net.append(nn.Flatten()).append(nn.Linear(512, 10)))
+    return trainer(torch.optim.Adam(net.parameters(), fused=on.fused), classifier_loss(net, (128, 1, 28, 28), on))
 
 
-def hidden_state(device: str) -> Step:
+def hidden_state(on: Setting) -> Step:
     """SkipThought of scenarios/models.h."""
     words, embed, width = 5000, 128, 256
     table, encoder = nn.Embedding(words, embed), nn.GRU(embed, width)
     decoders = [nn.GRU(embed + width, width), nn.GRU(embed + width, width)]
     key, to_word = nn.Linear(width, width, bias=False), nn.Linear(2 * width, words)
-    layers = nn.ModuleList([table, encoder, *decoders, key, to_word]).to(device)
-    sentences = torch.randint(words, (3, 20, 1), device=device)
-    state = torch.zeros(1, 1, width, device=device)
+    layers = nn.ModuleList([table, encoder, *decoders, key, to_word]).to(on.device)
+    sentences = torch.randint(words, (3, 20, 1), device=on.device)
+    state = torch.zeros(1, 1, width, device=on.device)
 
     def compute_loss() -> Tensor:
         nonlocal state
         memory, state = encoder(table(sentences[0]).tanh(), state.detach())
-        loss = torch.zeros((), device=device)
+        loss = torch.zeros((), device=on.device)
         for decoder, neighbour in zip(decoders, sentences[1:], strict=True):
             hidden, word = state, sentences.new_zeros(1, 1)
             for target in neighbour:
@@ -78,25 +103,26 @@ def hidden_state(device: str) -> Step:
                 word = target.unsqueeze(0)
         return loss
 
-    return trainer(torch.optim.SGD(layers.parameters(), lr=0.01), compute_loss)
+    return trainer(torch.optim.SGD(layers.parameters(), lr=0.01, fused=on.fused), compute_loss)
 
 
-def transposed_conv(device: str) -> Step:
+def transposed_conv(on: Setting) -> Step:
     net = nn.Sequential(
         nn.ConvTranspose3d(8, 8, 4, stride=2, padding=1),
         nn.LeakyReLU(0.1, inplace=True),
         nn.BatchNorm3d(8),
         nn.ConvTranspose3d(8, 1, 4, stride=2, padding=1),
-    ).to(device)
-    side = 64 if device == "cpu" else 256
-    volume = torch.rand(1, 8, side // 4, side, side, device=device)
+    )
+    on.place(net)
+    side = 64 if on.device == "cpu" else 256
+    volume = on.lay_out(torch.rand(1, 8, side // 4, side, side))
     return lambda: float(net(volume).view(-1)[0].item())
 
 
-def batchnorm_double_backward(device: str) -> Step:
-    norm = nn.BatchNorm2d(100).to(device)
-    batch, side = (25, 50) if device == "cpu" else (100, 100)
-    x = torch.rand(batch, 100, side, side, device=device, requires_grad=True)
+def batchnorm_double_backward(on: Setting) -> Step:
+    norm = nn.BatchNorm2d(100).to(on.device)
+    batch, side = (25, 50) if on.device == "cpu" else (100, 100)
+    x = torch.rand(batch, 100, side, side, device=on.device, requires_grad=True)
 
     def step() -> float:
         slope = torch.autograd.grad(norm(x).relu().sum(), x, create_graph=True)[0]
@@ -107,8 +133,8 @@ def batchnorm_double_backward(device: str) -> Step:
     return step
 
 
-def op_overhead(device: str) -> Step:
-    x = torch.ones(1, device=device, requires_grad=True)
+def op_overhead(on: Setting) -> Step:
+    x = torch.ones(1, device=on.device, requires_grad=True)
 
     def step() -> float:
         y = x
@@ -120,20 +146,47 @@ def op_overhead(device: str) -> Step:
     return step
 
 
-WORKLOADS: dict[str, Callable[[str], Step]] = {
+def resnet18(on: Setting) -> Step:
+    net = on.place(peer_models.resnet18())
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9, fused=on.fused)
+    return trainer(optimizer, classifier_loss(net, (8, 3, 224, 224), on))
+
+
+def distilgpt2_training(on: Setting) -> Step:
+    net = on.place(peer_models.DistilGpt2())
+    ids, targets = torch.randint(peer_models.VOCABULARY, (2, 4, 128), device=on.device)
+    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-4, fused=on.fused)
+    return trainer(optimizer, lambda: functional.cross_entropy(net(ids).flatten(0, 1), targets.flatten()))
+
+
+def distilgpt2_token(on: Setting) -> Step:
+    net, past = on.place(peer_models.DistilGpt2()).eval(), 128
+    caches, word = net.make_caches(past + 1), torch.zeros(1, 1, dtype=torch.long, device=on.device)
+
+    def step() -> float:
+        with torch.inference_mode():
+            return float(net(word, caches, past).argmax().item())
+
+    return step
+
+
+WORKLOADS: dict[str, Callable[[Setting], Step]] = {
     "conv-backward": conv_backward,
     "mnist": mnist,
     "hidden-state": hidden_state,
     "transposed-conv": transposed_conv,
     "batchnorm-double-backward": batchnorm_double_backward,
     "op-overhead": op_overhead,
+    "resnet18": resnet18,
+    "distilgpt2-training": distilgpt2_training,
+    "distilgpt2-token": distilgpt2_token,
 }
 
 
-def time_steps(name: str, device: str, steps: int) -> list[float]:
+def time_steps(name: str, on: Setting, steps: int) -> list[float]:
     """Builds the workload afresh, warms it up, and returns the milliseconds of each further step."""
     torch.manual_seed(0)
-    step = WORKLOADS[name](device)
+    step = WORKLOADS[name](on)
     times = []
     for _ in range(WARM_UP + steps):
         start = time.perf_counter()
@@ -141,18 +194,20 @@ def time_steps(name: str, device: str, steps: int) -> list[float]:
         times.append(1e3 * (time.perf_counter() - start))
         if not math.isfinite(result):
             raise SystemExit(f"{name} gave a result that is not finite")
+        if len(times) >= WARM_UP + FEWEST_STEPS and sum(times[WARM_UP:]) > ENOUGH_MS:
+            break
     return times[WARM_UP:]
 
 
-def peak_bytes(name: str, device: str) -> int:
+def peak_bytes(name: str, on: Setting) -> int:
     """The most bytes requested at once, library workspace included, while building the workload and warming it up."""
-    if device != "cpu":
+    if on.device != "cpu":
         torch._C._cuda_clearCublasWorkspaces()
-        torch.cuda.reset_peak_memory_stats(device)
-        time_steps(name, device, 0)
-        return int(torch.cuda.memory_stats(device)["requested_bytes.all.peak"])
+        torch.cuda.reset_peak_memory_stats(on.device)
+        time_steps(name, on, 0)
+        return int(torch.cuda.memory_stats(on.device)["requested_bytes.all.peak"])
     with torch.profiler.profile(profile_memory=True) as profile:
-        time_steps(name, device, 0)
+        time_steps(name, on, 0)
     assert profile.profiler and profile.profiler.kineto_results
     live = peak = 0
     for event in sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
@@ -168,17 +223,19 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--mode", choices=["default", "fused", "channels-last"], default="default")
+    parser.add_argument("--no-peak", action="store_true", help="give a peak of 0, which spares a second run")
     parser.add_argument("--json", action="store_true", help="always on")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
     torch.set_num_threads(args.threads)
     torch.backends.cudnn.allow_tf32 = False
+    on = Setting(args.device, args.mode)
     for name in args.workloads or WORKLOADS:
-        ms = round(statistics.median(time_steps(name, args.device, args.steps)), 3)
-        print(
-            json.dumps({"workload": name, "ms_per_step": ms, "peak_bytes": peak_bytes(name, args.device)}), flush=True
-        )
+        ms = round(statistics.median(time_steps(name, on, args.steps)), 3)
+        peak = 0 if args.no_peak else peak_bytes(name, on)
+        print(json.dumps({"workload": name, "ms_per_step": ms, "peak_bytes": peak}), flush=True)
 
 
 if __name__ == "__main__":

@@ -31,27 +31,11 @@ def mlp() -> tuple[Any, Callable[[], Any]]:
 
 
 def resnet18() -> tuple[Any, Callable[[], Any]]:
+    import peer_models
     import torch
     from torch import nn
 
-    def convolution(inputs: int, outputs: int, size: int, stride: int) -> Any:
-        return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
-
-    class Block(nn.Module):
-        def __init__(self, inputs: int, outputs: int) -> None:
-            super().__init__()
-            stride = outputs // inputs
-            self.body = nn.Sequential(
-                convolution(inputs, outputs, 3, stride), nn.ReLU(), convolution(outputs, outputs, 3, 1)
-            )
-            self.shortcut = nn.Identity() if stride == 1 else convolution(inputs, outputs, 1, stride)
-
-        def forward(self, x: Any) -> Any:
-            return (self.body(x) + self.shortcut(x)).relu()
-
-    blocks = map(Block, [64, 64, 64, 128, 128, 256, 256, 512], [64, 64, 128, 128, 256, 256, 512, 512])
-    stem = convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+    model = peer_models.resnet18()
     x, y = torch.randn(2, 3, 224, 224), torch.randint(1000, (2,))
     return model, lambda: nn.functional.cross_entropy(model(x), y)
 

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "gpt2.h"
 #include "models.h"
+#include "resnet18.h"
 
 namespace bench {
 namespace {
@@ -99,10 +101,55 @@ Job op_overhead(const Setting& setting) {
   }};
 }
 
-// The seconds that each of `count` calls took, least first.
+Job resnet18(const Setting& setting) {
+  examples::ResNet18 net;
+  net.to(setting.device);
+  const std::int64_t batch = 8 * setting.batch_scale;
+  // Each stage has four 3 x 3 convolutions of equal work. After the first, a stride halves one and adds a 1 x 1.
+  const double convolution = 64.0 * 64 * 9 * 56 * 56, stages = convolution * (4 + 3 * (3.5 + 1.0 / 18));
+  return {classify(net, optim::SGD(net.parameters(), {.momentum = 0.9}), {batch, 3, 224, 224}, setting.device),
+          batch * training_flops(64.0 * 147 * 112 * 112, stages + 512 * 1000)};
+}
+
+// Those that each token is multiplied by.
+double weights_of(const examples::Gpt2Options& o) { return 1.0 * o.width * (12 * o.width * o.layers + o.vocabulary); }
+
+Job distilgpt2_training(const Setting& setting) {
+  examples::Gpt2 net;
+  net.to(setting.device);
+  const Tensor words =
+      randint(0, net.options.vocabulary, {2, 4 * setting.batch_scale, 128}, {.device = setting.device});
+  const auto step = [net, words, optimizer = optim::AdamW(net.parameters(), {.lr = 1e-4})]() mutable {
+    optimizer.zero_grad();
+    const Tensor loss = cross_entropy(net(words[0]).flatten(0, 1), words[1].flatten());
+    loss.backward();
+    optimizer.step();
+    return loss.item();
+  };
+  return {step, training_flops(0, words[0].numel() * weights_of(net.options))};
+}
+
+Job distilgpt2_token(const Setting& setting) {
+  constexpr std::int64_t past = 128;
+  examples::Gpt2 net;
+  net.to(setting.device);
+  net.eval();
+  const Tensor word = zeros({setting.batch_scale, 1}, {.dtype = DType::i64, .device = setting.device});
+  const auto step = [net, word, caches = net.make_caches(setting.batch_scale, past + 1)]() mutable {
+    const NoGrad no_grad;
+    for (examples::KeyValueCache& cache : caches) cache.length = past;
+    return net(word, &caches).argmax(-1).sum().item();
+  };
+  return {step, 2 * setting.batch_scale * weights_of(net.options), weights_of(net.options) * sizeof(float)};
+}
+
+// The seconds that each of `count` calls took, least first. Slow calls stop early.
 std::vector<double> sorted_seconds(int count, const std::function<void()>& call) {
+  constexpr int fewest = 3;
+  constexpr double enough = 2;
   std::vector<double> seconds;
-  for (int i = 0; i < count; ++i) {
+  double total = 0;
+  for (int i = 0; i < count && (i < fewest || total < enough); total += seconds[i++]) {
     const auto start = std::chrono::steady_clock::now();
     call();
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -119,7 +166,10 @@ std::span<const Workload> workloads() {
                                      {"hidden-state", hidden_state},
                                      {"transposed-conv", transposed_conv},
                                      {"batchnorm-double-backward", batchnorm_double_backward},
-                                     {"op-overhead", op_overhead}};
+                                     {"op-overhead", op_overhead},
+                                     {"resnet18", resnet18},
+                                     {"distilgpt2-training", distilgpt2_training},
+                                     {"distilgpt2-token", distilgpt2_token}};
   return all;
 }
 
@@ -135,8 +185,8 @@ Measurement measure(const Workload& workload, const Setting& setting, int steps)
   };
   for (int i = 0; i < 3; ++i) checked_step();
   const std::vector<double> seconds = sorted_seconds(steps, checked_step);
-  return {1e3 * (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2, memory_stats(setting.device).requested_bytes.peak,
-          job.flops, job.bytes};
+  return {1e3 * (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2,
+          memory_stats(setting.device).requested_bytes.peak, job.flops, job.bytes};
 }
 
 Ceilings measure_ceilings(Device device) {

@@ -16,6 +16,11 @@ for limit in conv-backward:14800000 mnist:36100000 hidden-state:44700000 transpo
   one=$(peak "$name" --device meta) ten=$(peak "$name" --device meta --batch-scale 10)
   ((one > 0 && ten <= 11 * one)) || fail "$name took $one bytes, and $ten at ten times the batch"
 done
+# PyTorch's peaks, less the workspace that meta leaves out. These are too slow to run on the CPU here.
+for limit in resnet18:305900000 distilgpt2-training:1616000000 distilgpt2-token:332612940; do
+  bytes=$(peak "${limit%:*}" --device meta)
+  ((bytes > 0 && bytes <= ${limit#*:})) || fail "${limit%:*} took $bytes bytes, and may take ${limit#*:}"
+done
 (($(peak op-overhead) > 0)) || fail "op-overhead gave no peak"
 
 for bad in no-such-workload "--steps 0" "--device abacus" "--device meta"; do

@@ -69,14 +69,14 @@ done
 # the back end, which provokes some on purpose.
 PATH=$PATH:/usr/local/cuda/bin TALLY_NO_CACHING=1 check "compute-sanitizer" 60 \
   compute-sanitizer --error-exitcode 1 --report-api-errors no bin/test-cuda '[large]'
-check "the benchmark" 60 bin/tally-bench --device cuda --steps 10
+check "the benchmark" 90 bin/tally-bench --device cuda --steps 10
 if python3 -c 'import tallygrad._native, torch; assert torch.cuda.is_available()' 2>/dev/null; then
   check "tallygrad watch on CUDA" 90 python3 python/tests/test_cuda.py
 else
   skip "tallygrad watch on CUDA" "python3 lacks tallygrad or a PyTorch that sees a GPU"
 fi
 if python3 -c 'import torch' 2>/dev/null; then
-  check "the benchmark beside PyTorch" 150 python3 bench/compare.py --bin bin --device cuda --steps 10 --rounds 3
+  check "the benchmark beside PyTorch" 150 python3 bench/compare.py --bin bin --device cuda --steps 10 --rounds 1
 else
   skip "the benchmark beside PyTorch" "python3 has no torch"
 fi
