@@ -22,3 +22,17 @@ function(tally_cpu_kernels name)
 endfunction()
 
 tally_cpu_kernels(tallygrad_cpu $<$<BOOL:${TALLY_NATIVE}>:-march=native>)
+
+# The whole library as the target tallygrad-LEVEL, in levels/LEVEL, with such kernels. It is built only on demand.
+function(tally_library_again level)
+  get_target_property(libraries tallygrad LINK_LIBRARIES)
+  list(REMOVE_ITEM libraries tallygrad_cpu)
+  tally_cpu_kernels(kernels-${level} ${ARGN})
+  add_library(tallygrad-${level} SHARED $<TARGET_OBJECTS:tallygrad>)
+  target_link_libraries(tallygrad-${level} PRIVATE kernels-${level} ${libraries})
+  target_link_options(tallygrad-${level} PRIVATE $<TARGET_PROPERTY:tallygrad,LINK_OPTIONS>)
+  set_target_properties(kernels-${level} tallygrad-${level} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(tallygrad-${level} PROPERTIES OUTPUT_NAME tallygrad VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/levels/${level}
+    BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
