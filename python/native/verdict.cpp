@@ -130,7 +130,8 @@ bool Verdict::add_lines(SlotId id, Charge& charge) {
   const SourceLine* store = finding.library_line    ? &*finding.library_line
                             : finding.lines.empty() ? nullptr
                                                     : finding.lines.data();
-  return store && nb::cast<bool>(host_.sources.attr("extends_itself")(store->file, store->line, slot.name));
+  return store && nb::cast<bool>(host_.sources.attr("extends_itself")(store->file, store->line, slot.name,
+                                                                      charge.source->symptom == Symptom::container));
 }
 
 // `loss`, `out` and `state` may all reach step 1. The one to blame is the one that the next step links to, and of two

@@ -143,7 +143,7 @@ class Sources:
                 best = max(best or (0, "", 0), (rank, file, node.lineno))
         return best and best[1:]
 
-    def extends_itself(self, file: str, line: int, name: str) -> bool:
+    def extends_itself(self, file: str, line: int, name: str, by_items: bool) -> bool:
         """Whether what this line stores is made from the name's last value, as in `all = torch.cat([all, y])`."""
         nearby = 10  # lines, for `longer = torch.cat([all, y])` and then `all = longer`
         for node in ast.walk(self.tree(file) or ast.Module([], [])):
@@ -151,9 +151,11 @@ class Sources:
                 continue
             if isinstance(node, ast.AugAssign) and node.lineno == line:
                 return True
-            # Not `recent.append(y)`, which adds an item, and leaves those before it as they were.
+            # `recent.append(y)` extends a list by an item, but makes none of its tensors larger.
             is_joining = isinstance(node, ast.Call) and name_of(node.func) in JOINING
-            if is_joining and any(mentions(each, name) for each in list(ast.iter_child_nodes(node))[1:]):
+            if is_joining and any(
+                mentions(each, name) for each in list(ast.iter_child_nodes(node))[0 if by_items else 1 :]
+            ):
                 return True
             if (
                 isinstance(node, ast.Assign)
