@@ -223,8 +223,8 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
     const int inputs =
         is_tensor ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 2 * PyObject_IS_GC(value.ptr());
     if (inputs > 0) blame(probe, frame, line, std::min(inputs, 2));
-  } else if (is_replaced || !by_size || is_larger) {
-    blame(probe, frame, line, is_replaced ? 0 : 1);
+  } else if (is_replaced || !by_size || state > before) {
+    blame(probe, frame, line, is_replaced ? 0 : by_size && !is_larger ? 1 : 2);
   }
 }
 

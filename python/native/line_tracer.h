@@ -60,7 +60,7 @@ class LineTracer {
     bool by_content = false;  // its items are replaced, and not added to
     std::uintptr_t identity = 0;
     std::int64_t state = 0;
-    std::int64_t largest = 0;  // size of its container so far: to take an item out and put one back stores nothing
+    std::int64_t largest = 0;  // size of its container so far: to take an item out and put one back counts for less
   };
   struct Position {
     int line = 0;
