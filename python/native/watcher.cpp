@@ -271,7 +271,9 @@ void Watcher::investigate(const Heap& heap, const std::vector<SuspectSlot>& all)
     const detail::Floor& floor = seen_.floor_of(id, known.latest->symptom);
     const bool may_rise_again =
         floor.rises() > 0 && seen_.steps - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise());
-    const bool has_line = tracer_.sightings[id].store.has_value();
+    // A line that only refilled a container will do, but the one that makes it larger may yet be seen.
+    const std::optional<Store>& store = tracer_.sightings[id].store;
+    const bool has_line = store && !(known.latest->symptom == Symptom::container && store->rank == 1);
     constexpr std::int64_t most_samples_traced = 200;
     if (known.traced_steps >= steps_to_trace &&
         (has_line || !may_rise_again || known.traced_steps >= most_samples_traced))
