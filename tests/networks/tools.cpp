@@ -107,7 +107,8 @@ TEMPLATE_TEST_CASE("A pooling layer takes its kernel size in every spelling, and
   pool = Pool({.kernel_size = 2, .stride = 1});
   pool.register_forward_hook([](const Tensor& /*input*/, const Tensor& output) { return output.flatten(); });
   CHECK(sizes(pool) == Dims{25});
-  CHECK(sizes(std::move(pool)) == Dims{25});
+  const Dims after_a_move = sizes(std::move(pool));
+  CHECK(after_a_move == Dims{25});
 }
 
 TEST_CASE("A module is frozen, and thawed, as a whole", "[tools]") {
