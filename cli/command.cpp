@@ -88,7 +88,7 @@ void add_flags(CLI::App& app, Request& request) {
     settings.full = text == "full";
   });
   option("--steps", "N", "Steps to run, 12 or more (30)", [&](const std::string& text) {
-    settings.steps = whole_number<std::int64_t>(text, GrowthReport::fewest_steps, 1'000'000'000);
+    settings.steps = whole_number<std::int64_t>(text, detail::fewest_steps, 1'000'000'000);
   });
   option("--memory-limit", "SIZE", "Each device's capacity, such as 12GiB",
          [&](const std::string& text) { settings.memory_limit = parse_memory_limit(text, "12GiB"); });

@@ -1,15 +1,5 @@
 include(CMakePackageConfigHelpers)
 
-# A header that has moved leaves one behind that forwards to it.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/moved_headers.txt)
-file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/moved_headers.txt moves REGEX "^[^#]")
-foreach(move IN LISTS moves)
-  separate_arguments(move)
-  list(POP_FRONT move old new)
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/forwarding/tally/${old} CONTENT "#pragma once\n#include \"tally/${new}\"\n")
-endforeach()
-install(DIRECTORY ${PROJECT_BINARY_DIR}/forwarding/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-
 # The public headers: tally.h and all that it includes, followed from file to file.
 set(headers_to_read tally/tally.h tally/catch.h)
 set(public_headers)

@@ -32,7 +32,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/tally)
 foreach(folder kernels engine nn analysis)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/include/tally/${folder} SYMBOLIC)
 endforeach()
-set(tally_include_dirs ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include ${PROJECT_BINARY_DIR}/forwarding)
+set(tally_include_dirs ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include)
 
 add_library(tallygrad_internal INTERFACE)
 target_compile_features(tallygrad_internal INTERFACE cxx_std_20)

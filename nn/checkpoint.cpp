@@ -123,10 +123,8 @@ Tensors run_first(const std::function<Tensors(const Tensors&)>& function, const 
 
 namespace tally {
 
-template <class>
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
   return detail::run_first(function, inputs);
 }
-template Tensors checkpoint(const std::function<Tensors(const Tensors&)>&, const Tensors&);
 
 }  // namespace tally

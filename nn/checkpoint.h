@@ -8,7 +8,6 @@ namespace tally {
 
 // Returns function(inputs), and saves only the inputs: backward runs a copy of the function again, with the same random
 // numbers. It must then compute the same, and what it captures by reference must still exist.
-template <class = void>  // ops.h says why
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
 
 // The same for a layer, or any function from one tensor to one tensor.

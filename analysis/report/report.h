@@ -47,8 +47,6 @@ const Results& results_of(const GrowthReport& report);
 
 class GrowthReport {
  public:
-  static constexpr std::int64_t fewest_steps = detail::fewest_steps;
-
   GrowthReport() = default;
   explicit GrowthReport(detail::Results results) : results_(std::move(results)) {}
 

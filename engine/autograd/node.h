@@ -41,7 +41,7 @@ struct Saved {
   bool is_own_output = false;  // then edge.output alone is set, since an edge would be a cycle
   Ref<Packed> packed = {};     // in place of the storage
 
-  const AnyRef& memory() const { return packed ? static_cast<const AnyRef&>(packed) : storage; }
+  const Handle& memory() const { return packed ? static_cast<const Handle&>(packed) : storage; }
 };
 
 // Who listens to the gradients that arrive at a node.

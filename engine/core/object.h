@@ -41,13 +41,10 @@ struct EngineKind {
 };
 }  // namespace detail
 
-// Any Ref<T>, or a Tensor's ref(). It tests as a bool, and has object() and use_count().
-using AnyRef = detail::Handle;
-
-// Receives the Refs that an object owns, each with a word for the role it plays.
+// Receives what an object owns, as a Ref<T> or a Tensor's ref(), each with a word for the role it plays.
 class EdgeVisitor {
  public:
-  virtual void operator()(const AnyRef& ref, const char* label) = 0;
+  virtual void operator()(const detail::Handle& ref, const char* label) = 0;
 
  protected:
   ~EdgeVisitor() = default;

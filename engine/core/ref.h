@@ -75,7 +75,7 @@ class Handle {
 
 // Shares ownership of an Object. The count is atomic; as with shared_ptr, one Ref is not for two threads to write.
 template <class T>
-class Ref : public AnyRef {
+class Ref : public detail::Handle {
  public:
   Ref() noexcept = default;
   Ref(std::nullptr_t) noexcept {}

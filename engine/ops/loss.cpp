@@ -95,14 +95,11 @@ Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& op
   return reduced((input - target).square(), options.reduction);
 }
 
-template <class>
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   check_target("l1_loss", input, target);
   return reduced((input - target).abs(), options.reduction);
 }
-template decltype(l1_loss<>) l1_loss<>;
 
-template <class>
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
   check_target("smooth_l1_loss", input, target);
   if (!(options.beta >= 0)) detail::fail("smooth_l1_loss", "expected beta of 0 or more, got {}", options.beta);
@@ -110,22 +107,17 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1L
   const Tensor error = input - target, near = error.clamp(-options.beta, options.beta);
   return reduced(near * (error - near / 2) / options.beta, options.reduction);
 }
-template decltype(smooth_l1_loss<>) smooth_l1_loss<>;
 
-template <class>
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, const LossOptions& options) {
   check_target(bce_rule.name, probabilities, target);
   check_probabilities(bce_rule.name, "probabilities", probabilities);
   check_probabilities(bce_rule.name, "targets", target);
   return reduced(detail::map(bce_rule, probabilities, target), options.reduction);
 }
-template decltype(binary_cross_entropy<>) binary_cross_entropy<>;
 
-template <class>
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, const LossOptions& options) {
   check_target(bce_with_logits_rule.name, logits, target);
   return reduced(detail::map(bce_with_logits_rule, logits, target), options.reduction);
 }
-template decltype(binary_cross_entropy_with_logits<>) binary_cross_entropy_with_logits<>;
 
 }  // namespace tally

@@ -31,17 +31,13 @@ Tensor triangle(const char* name, const Tensor& x, std::int64_t diagonal, bool l
 
 }  // namespace
 
-template <class>
 Tensor operator&(const Tensor& a, const Tensor& b) {
   return votes("and", a, b) == 2;
 }
-template Tensor operator&(const Tensor&, const Tensor&);
 
-template <class>
 Tensor operator|(const Tensor& a, const Tensor& b) {
   return votes("or", a, b) > 0;
 }
-template Tensor operator|(const Tensor&, const Tensor&);
 
 Tensor Tensor::isnan() const {
   detail::impl(*this, "isnan");

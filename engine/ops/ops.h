@@ -1,9 +1,7 @@
 // The operations that are free functions. Tensor has the rest as members. Names and results follow PyTorch.
-//
-// `template <class = void>` marks a function that release 1 lacked. A program may have its own of that name, and C++
-// then prefers that one to a template, where two plain functions would be ambiguous.
 #pragma once
 
+#include <cmath>  // so that exp(2.0) finds the C library's beside ours
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -48,11 +46,8 @@ void manual_seed(std::uint64_t seed);
 Tensor rand(const Dims& sizes, const TensorOptions& options = {});
 Tensor randn(const Dims& sizes, const TensorOptions& options = {});
 Tensor randint(std::int64_t low, std::int64_t high, const Dims& sizes, const TensorOptions& options = {});
-template <class = void>
 Tensor rand_like(const Tensor& like);
-template <class = void>
 Tensor randn_like(const Tensor& like);
-template <class = void>
 Tensor randperm(std::int64_t n, const TensorOptions& options = {});  // i64, unless the options say otherwise
 
 // ---- Element-wise. Shapes broadcast, and types promote from i64 to f32 to f64. A temporary's buffer may be reused.
@@ -73,36 +68,11 @@ Tensor leaky_relu(Tensor x, double negative_slope = 0.01);
 inline Tensor relu(Tensor x) { return std::move(x).relu(); }
 inline Tensor sigmoid(Tensor x) { return std::move(x).sigmoid(); }
 inline Tensor tanh(Tensor x) { return std::move(x).tanh(); }
-
-namespace detail {
-// Inside namespace tally, our exp hides the C library's. An overload on this type stands in for that one, and loses to
-// it wherever both are visible. <cmath> is no way out: its global names, such as gamma, may clash with a program's.
-struct PlainNumber {
-  template <Number T>
-  PlainNumber(T number) : value(static_cast<double>(number)) {}
-  double value;
-};
-}  // namespace detail
-
-#define TALLY_MATH(name)        \
-  template <class = void>       \
-  Tensor name(Tensor x) {       \
-    return std::move(x).name(); \
-  }                             \
-  inline double name(detail::PlainNumber x) { return __builtin_##name(x.value); }
-TALLY_MATH(exp)
-TALLY_MATH(log)
-TALLY_MATH(sqrt)
-#undef TALLY_MATH
-
-template <class = void>
-Tensor softmax(const Tensor& x, std::int64_t dim) {
-  return x.softmax(dim);
-}
-template <class = void>
-Tensor log_softmax(const Tensor& x, std::int64_t dim) {
-  return x.log_softmax(dim);
-}
+inline Tensor exp(Tensor x) { return std::move(x).exp(); }
+inline Tensor log(Tensor x) { return std::move(x).log(); }
+inline Tensor sqrt(Tensor x) { return std::move(x).sqrt(); }
+inline Tensor softmax(const Tensor& x, std::int64_t dim) { return x.softmax(dim); }
+inline Tensor log_softmax(const Tensor& x, std::int64_t dim) { return x.log_softmax(dim); }
 
 // There is no bool type: comparisons give i64 ones and zeros, and a condition is anything but zero.
 Tensor operator==(Operand a, Operand b);
@@ -113,9 +83,7 @@ Tensor operator>(Operand a, Operand b);
 Tensor operator>=(Operand a, Operand b);
 Tensor where(const Tensor& condition, Operand a, Operand b);
 // "And" and "or" of two i64 masks. They are logical, and not bitwise.
-template <class = void>
 Tensor operator&(const Tensor& a, const Tensor& b);
-template <class = void>
 Tensor operator|(const Tensor& a, const Tensor& b);
 
 struct AllcloseOptions {
@@ -153,13 +121,9 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const Los
 Tensor cross_entropy(const Tensor& scores, const Tensor& target, const LossOptions& options = {});
 // The rest take a target in the shape of the input.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
-template <class = void>
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
-template <class = void>
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options = {});
-template <class = void>
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, const LossOptions& options = {});
-template <class = void>
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, const LossOptions& options = {});
 
 // ---- Convolution and pooling, with or without the batch dimension. A list of one stands for every dimension.
@@ -189,30 +153,20 @@ struct PoolOptions {
   Dims padding = 0;
 };
 
-Tensor max_pool1d(const Tensor& input, const PoolOptions& options);
-Tensor max_pool2d(const Tensor& input, const PoolOptions& options);
-Tensor max_pool3d(const Tensor& input, const PoolOptions& options);
-// A bare number or list is the kernel size, and not the options in their order.
-template <std::integral T>
-Tensor max_pool1d(const Tensor& input, T kernel_size) {
-  return max_pool1d(input, PoolOptions{.kernel_size = kernel_size});
-}
-template <std::integral T>
-Tensor max_pool2d(const Tensor& input, T kernel_size) {
-  return max_pool2d(input, PoolOptions{.kernel_size = kernel_size});
-}
-template <std::integral T>
-Tensor max_pool3d(const Tensor& input, T kernel_size) {
-  return max_pool3d(input, PoolOptions{.kernel_size = kernel_size});
-}
-template <class = void>  // or else GCC 12 finds {.kernel_size = {2, 3}} ambiguous
-Tensor max_pool2d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
-  return max_pool2d(input, PoolOptions{.kernel_size = kernel_size});
-}
-template <class = void>
-Tensor max_pool3d(const Tensor& input, std::initializer_list<std::int64_t> kernel_size) {
-  return max_pool3d(input, PoolOptions{.kernel_size = kernel_size});
-}
+// Declares a pooling function. A bare number or list is the kernel size, and not the options in their order.
+#define TALLY_POOL(name)                                                                   \
+  Tensor name(const Tensor& input, const PoolOptions& options);                            \
+  template <std::integral T>                                                               \
+  Tensor name(const Tensor& input, T kernel_size) {                                        \
+    return name(input, PoolOptions{.kernel_size = kernel_size});                           \
+  }                                                                                        \
+  template <std::size_t N>                                                                 \
+  Tensor name(const Tensor& input, const std::int64_t (&kernel_size)[N]) {                 \
+    return name(input, PoolOptions{.kernel_size = std::vector(kernel_size, kernel_size + N)}); \
+  }
+TALLY_POOL(max_pool1d)
+TALLY_POOL(max_pool2d)
+TALLY_POOL(max_pool3d)
 
 // ---- Normalisation and recurrence
 

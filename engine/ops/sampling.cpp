@@ -22,27 +22,21 @@ Tensor interval_of(const Tensor& points, const Tensor& bounds) {
 
 }  // namespace
 
-template <class>
 Tensor rand_like(const Tensor& like) {
   detail::check_floating("rand_like", like);
   return rand(like.sizes(), like.options());
 }
-template decltype(rand_like<>) rand_like<>;
 
-template <class>
 Tensor randn_like(const Tensor& like) {
   detail::check_floating("randn_like", like);
   return randn(like.sizes(), like.options());
 }
-template decltype(randn_like<>) randn_like<>;
 
-template <class>
 Tensor randperm(std::int64_t n, const TensorOptions& options) {
   detail::check_shape("randperm", n);
   const Tensor order = rand(n, {.dtype = DType::f64, .device = options.device}).sort().indices;
   return order.to(options.dtype.value_or(DType::i64)).requires_grad_(options.requires_grad);
 }
-template decltype(randperm<>) randperm<>;
 
 Tensor Tensor::multinomial(std::int64_t num_samples, bool replacement) const {
   const char* name = "multinomial";

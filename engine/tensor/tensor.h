@@ -78,7 +78,7 @@ class Tensor {
   bool defined() const { return static_cast<bool>(impl_); }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   // For Object::list_edges: visit(tensor.ref(), "label").
-  const AnyRef& ref() const { return impl_; }
+  const detail::Handle& ref() const { return impl_; }
 
   int dim() const;
   Dims sizes() const;

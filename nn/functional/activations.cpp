@@ -55,27 +55,20 @@ constexpr Rule softplus = {"softplus", Formula::softplus, {Partial::a, [](Terms&
 }  // namespace
 }  // namespace detail::activations
 
-template <class>
 Tensor gelu(Tensor x, const GeluOptions& options) {
   const bool exact = options.approximate == GeluApproximation::none;
   return detail::map(exact ? detail::activations::gelu : detail::activations::gelu_tanh, std::move(x));
 }
-template decltype(gelu<>) gelu<>;
 
-template <class>
 Tensor silu(Tensor x) {
   return detail::map(detail::activations::silu, std::move(x));
 }
-template decltype(silu<>) silu<>;
 
-template <class>
 Tensor softplus(Tensor x, double beta, double threshold) {
   if (beta == 0 || !std::isfinite(beta)) detail::fail("softplus", "expected a finite beta other than 0, got {}", beta);
   return detail::map(detail::activations::softplus, std::move(x), beta, threshold);
 }
-template decltype(softplus<>) softplus<>;
 
-template <class>
 Tensor dropout(Tensor x, double p, bool training) {
   detail::impl(x, "dropout");
   if (!(p >= 0 && p <= 1)) detail::fail("dropout", "expected a probability from 0 to 1, got {}", p);
@@ -84,6 +77,5 @@ Tensor dropout(Tensor x, double p, bool training) {
   Tensor mask = detail::map({"dropout", kernels::Formula::dropout_mask}, rand_like(x), p);
   return std::move(x) * std::move(mask);
 }
-template decltype(dropout<>) dropout<>;
 
 }  // namespace tally

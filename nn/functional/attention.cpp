@@ -119,7 +119,6 @@ Dims matrices(Dims batch, Index rows, Index columns) {
 }  // namespace
 }  // namespace detail
 
-template <class>
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   const char* name = "scaled_dot_product_attention";
@@ -149,6 +148,5 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Tensor result = fuses ? attention.fused(q, k, v, mask) : attention.composed(q, k, v, mask, options.dropout_p);
   return mask.defined() ? where(sees_any, result, 0) : result;
 }
-template decltype(scaled_dot_product_attention<>) scaled_dot_product_attention<>;
 
 }  // namespace tally

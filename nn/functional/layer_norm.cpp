@@ -76,7 +76,6 @@ Tensor fused_layer_norm(const Tensor& x, int rank, const Tensor& weight, const T
 }  // namespace
 }  // namespace detail
 
-template <class>
 Tensor layer_norm(const Tensor& input, const Dims& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const char* name = "layer_norm";
@@ -92,6 +91,5 @@ Tensor layer_norm(const Tensor& input, const Dims& normalized_shape, const Tenso
   if (input.numel() == 0) return detail::scaled_and_shifted(input.clone(), weight, bias);
   return detail::fused_layer_norm(input, rank, weight, bias, eps);
 }
-template decltype(layer_norm<>) layer_norm<>;
 
 }  // namespace tally

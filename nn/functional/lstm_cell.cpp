@@ -12,7 +12,6 @@ std::pair<Tensor, Tensor> detail::lstm_gates(const Tensor& from_input, const Ten
   return {emit * next_cell.tanh(), next_cell};
 }
 
-template <class>
 std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, const Tensor& cell,
                                     const Tensor& weight_ih, const Tensor& weight_hh, const Tensor& bias_ih,
                                     const Tensor& bias_hh) {
@@ -34,6 +33,5 @@ std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, c
   const Tensor from_input = linear(input, weight_ih, bias_ih);
   return detail::lstm_gates(from_input, linear(hidden, weight_hh, bias_hh), cell);
 }
-template decltype(lstm_cell<>) lstm_cell<>;
 
 }  // namespace tally

@@ -63,8 +63,6 @@ Tensor between_neighbours(const Tensor& x, int dim, Index count, double step, bo
   return std::move(from_before) + x.index_select(dim, minimum(before + 1, last)) * share;
 }
 
-}  // namespace
-
 Tensor avg_pool(const char* name, int rank, const Tensor& input, const PoolOptions& options) {
   const kernels::Window window = pooling_window(name, input, rank, options);
   Tensor x = input;
@@ -99,9 +97,29 @@ Tensor adaptive_avg_pool(const char* name, int rank, const Tensor& input, const 
   return unviewed(x);
 }
 
+}  // namespace
 }  // namespace detail
 
-template <class>
+Tensor avg_pool1d(const Tensor& input, const PoolOptions& options) {
+  return detail::avg_pool("avg_pool1d", 1, input, options);
+}
+Tensor avg_pool2d(const Tensor& input, const PoolOptions& options) {
+  return detail::avg_pool("avg_pool2d", 2, input, options);
+}
+Tensor avg_pool3d(const Tensor& input, const PoolOptions& options) {
+  return detail::avg_pool("avg_pool3d", 3, input, options);
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& input, const Dims& output_size) {
+  return detail::adaptive_avg_pool("adaptive_avg_pool1d", 1, input, output_size);
+}
+Tensor adaptive_avg_pool2d(const Tensor& input, const Dims& output_size) {
+  return detail::adaptive_avg_pool("adaptive_avg_pool2d", 2, input, output_size);
+}
+Tensor adaptive_avg_pool3d(const Tensor& input, const Dims& output_size) {
+  return detail::adaptive_avg_pool("adaptive_avg_pool3d", 3, input, output_size);
+}
+
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   using detail::fail;
   const char* name = "interpolate";
@@ -138,6 +156,5 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   }
   return x.is_same(input) ? input.clone() : x;
 }
-template decltype(interpolate<>) interpolate<>;
 
 }  // namespace tally

@@ -62,7 +62,7 @@ std::string save_run(const TrainingRun& run, const ScratchFolder& folder) {
   return bytes;
 }
 
-// Written against release 1, which had no list_state().
+// It has no list_state().
 struct SignDescent : optim::Optimizer {
   explicit SignDescent(Tensors parameters) : Optimizer("SignDescent", std::move(parameters)) {}
   void step() override {

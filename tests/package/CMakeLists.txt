@@ -23,17 +23,6 @@ target_link_libraries(half-debugged PRIVATE tallygrad::tallygrad)
 add_test(NAME half-debugged COMMAND half-debugged)
 set_tests_properties(half-debugged PROPERTIES PASS_REGULAR_EXPRESSION "held at +an unknown line")
 
-# Every header path that release 1 installed still compiles, alone. catch.h needs Catch2.
-file(STRINGS release1_headers.txt headers)
-list(REMOVE_ITEM headers tally/catch.h)
-foreach(header IN LISTS headers)
-  string(MAKE_C_IDENTIFIER ${header} name)
-  file(CONFIGURE OUTPUT headers/${name}.cpp CONTENT "#include <${header}>\n")
-  list(APPEND header_sources ${CMAKE_CURRENT_BINARY_DIR}/headers/${name}.cpp)
-endforeach()
-add_library(headers OBJECT ${header_sources})
-target_link_libraries(headers PRIVATE tallygrad::tallygrad)
-
 # The holder is named at every level of optimisation, and its cause without debug information too.
 find_package(Threads REQUIRED)
 file(GLOB holder_sources ../holder/*.cpp)
