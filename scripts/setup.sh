@@ -17,6 +17,7 @@ build_needs=(
   "libeigen3-dev|SIMD for the CPU kernels|has_header eigen3/Eigen/Core"
   "libdw-dev|finds the line that holds a tensor|has_header elfutils/libdwfl.h"
   "libutf8proc-dev|splits text into words|has_header utf8proc.h"
+  "libuchardet-dev|names the encoding of a text|has_header uchardet/uchardet.h"
 )
 test_needs=("catch2|the test framework|has_header catch2" "patch|solves the lab's exercises|command -v patch")
 

@@ -120,7 +120,8 @@ DataFile::DataFile(const char* operation, const std::filesystem::path& path, std
     if (limit == unmeasured) break;
     const bool plain = gzdirect(stream_.get()) != 0;
     size_ = plain ? static_cast<std::int64_t>(std::filesystem::file_size(path)) : size_ + count;
-    if (size_ > limit) reject("expected at most {} once unzipped, got more", format_bytes(limit));
+    if (size_ > limit)
+      reject("expected at most {}{}, got a file that is too large", format_bytes(limit), plain ? "" : " once unzipped");
     if (plain) break;
   }
   rewind();

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "tally/engine/core/bytes.h"
 #include "tally/nn/data/locate.h"
 #include "tally/nn/data/random.h"
 #include "tally/nn/data/unicode.h"
@@ -14,6 +15,7 @@ namespace tally::data {
 namespace {
 
 constexpr std::int64_t first_word = Text::unknown + 1;
+constexpr std::int64_t largest_text = 1 << 30;  // bytes; reading takes about six times as many
 
 Text blank_text(const char* operation, const TextOptions& options, std::string source) {
   if (options.vocabulary <= first_word) {
@@ -137,14 +139,19 @@ std::string made_up_word(std::int64_t number) {
 
 Text load_text(const std::string& path, const TextOptions& options) {
   Text text = blank_text("load_text", options, text_file(path).string());
-  detail::DataFile file("load_text", text.source);
+  detail::DataFile file("load_text", text.source, largest_text);
   const std::string kind = wrong_kind(file);
   if (!kind.empty()) file.reject("expected plain text, got {}", kind);
-  std::u32string characters = read_characters(file);
-  join_wrapped_lines(characters);
-  split_into_words(characters, options.longest, text);
+  try {
+    std::u32string characters = read_characters(file);
+    join_wrapped_lines(characters);
+    split_into_words(characters, options.longest, text);
+    keep_commonest(options.vocabulary, text);
+  } catch (const std::bad_alloc&) {
+    text = {};  // room for the message
+    file.reject("expected a text that fits in memory, got one too large ({}); split it", format_bytes(file.size()));
+  }
   if (text.paragraphs.empty()) file.reject("expected some words, got none");
-  keep_commonest(options.vocabulary, text);
   return text;
 }
 

@@ -1,95 +1,100 @@
 #include "tally/nn/data/unicode.h"
 
 #include <iconv.h>
+#include <uchardet/uchardet.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <memory>
 #include <string_view>
-#include <vector>
 
 namespace tally::detail {
 namespace {
 
-using CodePoints = std::vector<utf8proc_int32_t>;
-
-class Decoder {
- public:
-  Decoder(const DataFile& file, const std::string& encoding)
-      : iconv_(iconv_open(std::endian::native == std::endian::little ? "UTF-32LE" : "UTF-32BE", encoding.c_str())) {
-    if (reinterpret_cast<std::intptr_t>(iconv_) == -1) file.reject("expected iconv to know {}, got an error", encoding);
-  }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-  ~Decoder() { iconv_close(iconv_); }
-
-  // Appends the characters before the first invalid byte, and returns the bytes from there on.
-  std::string_view decode(std::string_view bytes, CodePoints& out) {
-    char* in = const_cast<char*>(bytes.data());
-    std::size_t left = bytes.size();
-    for (bool more = true; more;) {
-      utf8proc_int32_t buffer[1 << 14];
-      char* end = reinterpret_cast<char*>(buffer);
-      std::size_t room = sizeof(buffer);
-      more = iconv(iconv_, &in, &left, &end, &room) == static_cast<std::size_t>(-1) && errno == E2BIG;
-      out.insert(out.end(), buffer, buffer + (sizeof(buffer) - room) / sizeof(buffer[0]));
-    }
-    return {in, left};
-  }
-
- private:
-  iconv_t iconv_;
-};
+// uchardet tells scripts apart well, but not the code pages of the Latin alphabet: it takes English or Dutch with a few
+// accents for one of these in one file out of six, or more.
+constexpr std::string_view taken_as_windows_1252[] = {"",
+                                                      "ISO-8859-1",
+                                                      "ISO-8859-2",
+                                                      "ISO-8859-3",
+                                                      "ISO-8859-4",
+                                                      "ISO-8859-9",
+                                                      "ISO-8859-10",
+                                                      "ISO-8859-13",
+                                                      "ISO-8859-15",
+                                                      "ISO-8859-16",
+                                                      "WINDOWS-1250",
+                                                      "WINDOWS-1257",
+                                                      "WINDOWS-1258",
+                                                      "IBM852",
+                                                      "IBM865",
+                                                      "VISCII",
+                                                      "MAC-CENTRALEUROPE"};
 
 std::string encoding_of(const DataFile& file, std::string_view bytes) {
   if (const std::string_view marked = marked_encoding(file); !marked.empty()) return std::string(marked);
-  // Without a byte-order mark, UTF-16 shows by its spaces and ASCII letters, whose zero bytes all fall on one side.
-  std::size_t zeros[2] = {};
-  for (std::size_t i = 0; i < bytes.size(); ++i) zeros[i % 2] += bytes[i] == 0;
-  const auto [fewer, more] = std::minmax(zeros[0], zeros[1]);
-  if (more > bytes.size() / 32 && more > 8 * fewer) return zeros[0] > zeros[1] ? "UTF-16BE" : "UTF-16LE";
-  return "UTF-8";
+  // It would also take UTF-8 with a single accent for a code page, so it is asked only about what is not UTF-8.
+  const std::size_t first = std::ranges::find_if(bytes, [](unsigned char byte) { return byte > 127; }) - bytes.begin();
+  const std::string_view sample = bytes.substr(first, 1 << 16);
+  utf8proc_int32_t character = 0;
+  if (utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(sample.data()), std::ssize(sample), &character) >= 0) {
+    return "UTF-8";
+  }
+  const std::unique_ptr<uchardet, void (*)(uchardet_t)> detector(uchardet_new(), uchardet_delete);
+  uchardet_handle_data(detector.get(), sample.data(), sample.size());
+  uchardet_data_end(detector.get());
+  const std::string name = uchardet_get_charset(detector.get());
+  return std::ranges::count(taken_as_windows_1252, name) > 0 ? "WINDOWS-1252" : name;
 }
 
-// A byte that is not UTF-8 is taken as Windows-1252, which covers Latin-1 and files joined from both kinds.
-// Anything else that is invalid becomes a space.
-CodePoints decode(const DataFile& file, std::string_view bytes) {
-  const std::string encoding = encoding_of(file, bytes);
-  const std::size_t unit = encoding == "UTF-8" ? 1 : encoding.starts_with("UTF-16") ? 2 : 4;
-  if (bytes.size() % unit != 0) {
-    file.reject("expected whole UTF-{} characters, got {} bytes; the file is truncated", 8 * unit, bytes.size());
+template <class Characters>
+void check_is_text(const DataFile& file, const Characters& characters) {
+  for (const char32_t c : characters) {
+    if (c >= '\a') continue;
+    file.reject("expected text, got binary data (the control character {}){}", static_cast<int>(c),
+                c == 0 ? "; if it is UTF-16 or UTF-32, save it with a byte-order mark, or as UTF-8" : "");
   }
-  Decoder unicode(file, encoding), windows(file, "CP1252");
-  CodePoints characters;
-  for (bytes = unicode.decode(bytes, characters); !bytes.empty();
-       bytes = unicode.decode(bytes.substr(unit), characters)) {
-    if (unit > 1 || !windows.decode(bytes.substr(0, 1), characters).empty()) characters.push_back(' ');
+}
+
+std::u32string decode(const DataFile& file, std::string bytes) {
+  const std::string encoding = encoding_of(file, bytes);
+  std::u32string characters(bytes.size(), 0);
+  iconv_t decoder = iconv_open(std::endian::native == std::endian::little ? "UTF-32LE" : "UTF-32BE", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(decoder) == -1) {
+    file.reject("expected an encoding that iconv knows, got {}; save the file as UTF-8", encoding);
+  }
+  char *in = bytes.data(), *out = reinterpret_cast<char*>(characters.data());
+  std::size_t left = bytes.size(), room = characters.size() * sizeof(char32_t);
+  const int error = iconv(decoder, &in, &left, &out, &room) == static_cast<std::size_t>(-1) ? errno : 0;
+  iconv_close(decoder);
+
+  characters.resize(characters.size() - room / sizeof(char32_t));
+  characters.erase(characters.find_last_not_of(U'\0') + 1);  // padding
+  check_is_text(file, characters);
+  if (error == EINVAL) file.reject("expected whole {} characters, got part of one; the file is truncated", encoding);
+  if (error != 0) {
+    file.reject(
+        "expected {}, got the byte {:#04x} in line {}; the file is damaged or mixes encodings, so save it as UTF-8",
+        encoding, static_cast<unsigned char>(*in), std::ranges::count(characters, U'\n') + 1);
   }
   return characters;
-}
-
-std::u32string read_start(DataFile& file, std::int64_t size) {
-  std::string bytes(size, '\0');
-  file.rewind();
-  file.read(bytes.data(), size);
-  CodePoints characters = decode(file, bytes);
-  while (size == file.size() && !characters.empty() && characters.back() == 0) characters.pop_back();  // padding
-  for (const utf8proc_int32_t c : characters) {
-    if (c < '\a') file.reject("expected text, got binary data (the control character {})", c);
-  }
-  // Byte-order marks, soft hyphens, joiners and direction marks are unseen, and no break in a word.
-  std::erase_if(characters, [](utf8proc_int32_t c) { return utf8proc_get_property(c)->ignorable; });
-  characters.resize(utf8proc_normalize_utf32(characters.data(), std::ssize(characters), UTF8PROC_COMPOSE));
-  return {characters.begin(), characters.end()};
 }
 
 }  // namespace
 
 std::u32string read_characters(DataFile& file) {
-  constexpr std::int64_t sample = 1 << 20;  // on which a large file that is not text fails, at little cost
-  if (file.size() > sample) read_start(file, sample);
-  return read_start(file, file.size());
+  // A large file that is not text fails on its start, at little cost.
+  if (file.size() > std::ssize(file.head()) && marked_encoding(file).empty()) check_is_text(file, file.head());
+  std::string bytes(file.size(), '\0');
+  file.read(bytes.data(), file.size());
+  std::u32string characters = decode(file, std::move(bytes));
+  // Byte-order marks, soft hyphens, joiners and direction marks are unseen, and no break in a word.
+  std::erase_if(characters, [](utf8proc_int32_t c) { return utf8proc_get_property(c)->ignorable; });
+  auto* code_points = reinterpret_cast<utf8proc_int32_t*>(characters.data());
+  characters.resize(utf8proc_normalize_utf32(code_points, std::ssize(characters), UTF8PROC_COMPOSE));
+  return characters;
 }
 
 bool is_letter_or_digit(char32_t c) {

@@ -1,4 +1,4 @@
-// Bytes into characters by iconv, and their properties from utf8proc. No locale is used, so it changes no word.
+// uchardet names an encoding, iconv decodes it, and utf8proc knows the characters. No locale is used, so none matters.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace tally::detail {
 
-// The file's characters, from UTF-8, UTF-16, UTF-32, Latin-1 or Windows-1252, with accents composed.
+// The file's characters, with accents composed. docs/data.md lists the encodings.
 std::u32string read_characters(DataFile& file);
 
 bool is_letter_or_digit(char32_t c);

@@ -37,9 +37,19 @@ TEST_CASE("Text is split into paragraphs, sentences and lower-case words", "[tex
   CHECK(read_back("Straße ΟΔΟΣ οδος Z\u030cena हिन्दी") == "straße οδοσ οδοσ žena हिन्दी |\n");
 }
 
-TEST_CASE("What no encoding defines only separates words", "[text]") {
-  CHECK(read_back("one\x81two\xc3") == "one twoã |\n");
-  CHECK(read_back(wide(u"\ufeffone\xd800two\xd800", false)) == "one two |\n");
+TEST_CASE("A few accents in English keep their letters, and other scripts are recognised", "[text]") {
+  const std::string english = "The cat sat on the mat and had some ", words = "the cat sat on the mat and had some ";
+  for (const std::string form : {"crème", "cr\xe8me"}) CHECK(read_back(english + form) == words + "crème |\n");
+  CHECK(read_back("It\x92s se\xf1or") == "it's señor |\n");
+  CHECK(read_back("\xcf\xf0\xe8\xe2\xe5\xf2, \xea\xe0\xea \xe4\xe5\xeb\xe0? \xc2\xf1\xb8 \xf5\xee\xf0\xee\xf8\xee.") ==
+        "привет как дела | всё хорошо |\n");
+}
+
+TEST_CASE("A text over the limit is refused before it is read", "[text]") {
+  const ScratchFolder folder;
+  const std::string file = folder.write("book.txt", std::string(1000, 'a'));
+  std::filesystem::resize_file(file, (1 << 30) + 1);
+  check_refused([&] { data::load_text(file); }, {file, "at most 1,024 MiB", "too large"});
 }
 
 TEST_CASE("Text reads the same in every encoding and with every line ending", "[text]") {
@@ -51,11 +61,10 @@ TEST_CASE("Text reads the same in every encoding and with every line ending", "[
                                "Été\tà\u00a0No\u00adël.\u00a0It’s\rso\r",
                                "E\u0301te\u0301 a\u0300 Noe\u0308l. It's\nso\n",
                                "\xc9t\xe9 \xe0 No\xebl. It's\nso\n",
-                               "\xc9t\xe9 à No\xebl. It\x92s\nso\n",
+                               "\xc9t\xe9 \xe0 No\xebl. It\x92s\nso\n",
                                wide(u"\ufeffÉté à Noël. It's\r\nso", false),
                                wide(u"\ufeffÉté à Noël. It's\r\nso", true),
-                               wide(u"Été à Noël. It's\nso", false),
-                               wide(u"Été à Noël. It's\nso", true),
+                               wide(U"\ufeffÉté à Noël. It's\nso", true),
                                wide(U"\ufeffÉté à Noël. It's\nso", false)};
   for (const std::string& form : forms) CHECK(read_back(form) == "été à noël | it's |\nso |\n");
 }
@@ -100,6 +109,11 @@ TEST_CASE("What is not text is refused by name and cause", "[text]") {
                                  {"\x7f"
                                   "ELF\2\1\1",
                                   "binary data"},
+                                 {wide(u"no mark", false), "save it with a byte-order mark"},
+                                 {"one\x81two", "the byte 0x81 in line 1"},
+                                 {"été\nNo\xebl", "expected UTF-8, got the byte 0xeb in line 2"},
+                                 {"été \xc3", "truncated"},
+                                 {wide(u"\ufeffone\xd800two", false), "damaged"},
                                  {wide(u"\ufeffcut", false).substr(0, 7), "truncated"},
                                  {gzipped("some words").substr(0, 15), "truncated"}};
   for (const auto& row : rows) {
