@@ -281,13 +281,13 @@ void correlate(Scratch& scratch, DType dtype, const Correlation& c, void* out, c
 
 void CpuBackend::conv_forward(Scratch& scratch, const Convolution& c, void* y, const void* x, const void* w,
                               const void* bias) {
-  if (winograd::convolve_if_cheaper(scratch, c, winograd::Result::y, y, x, w, bias)) return;
+  if (winograd::convolve_if_better(scratch, c, winograd::Result::y, y, x, w, bias)) return;
   correlate(scratch, c.dtype, forward_correlation(c), y, x, w, bias);
 }
 
 void CpuBackend::conv_data(Scratch& scratch, const Convolution& c, void* x, const void* y, const void* w,
                            const void* bias) {
-  if (winograd::convolve_if_cheaper(scratch, c, winograd::Result::x, x, y, w, bias)) return;
+  if (winograd::convolve_if_better(scratch, c, winograd::Result::x, x, y, w, bias)) return;
   const Correlation r = data_correlation(c);
   if (std::any_of(r.phases.begin(), r.phases.end(), [](const WindowDim& p) { return p.count < p.stride; })) {
     // Some phases have no taps, and hold the bias alone.

@@ -170,7 +170,7 @@ void weight_gradient(Scratch& scratch, const Convolution& c, T* w, const T* x, c
 }  // namespace
 
 void CpuBackend::conv_weight(Scratch& scratch, const Convolution& c, void* w, const void* x, const void* y) {
-  if (winograd::convolve_if_cheaper(scratch, c, winograd::Result::w, w, x, y, nullptr)) return;
+  if (winograd::convolve_if_better(scratch, c, winograd::Result::w, w, x, y, nullptr)) return;
   dispatch_real(c.dtype, [&]<class T>(T) {
     weight_gradient(scratch, c, static_cast<T*>(w), static_cast<const T*>(x), static_cast<const T*>(y));
   });

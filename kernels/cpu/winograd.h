@@ -30,12 +30,9 @@ std::optional<Plan> plan_for(const Convolution&, Result);
 bool convolve(Scratch&, const Convolution&, const Plan&, void* result, const void* first, const void* second,
               const void* bias);
 
-// Does that if it is cheaper than the direct way, and returns whether it did.
-inline bool convolve_if_cheaper(Scratch& scratch, const Convolution& c, Result which, void* result, const void* first,
-                                const void* second, const void* bias) {
-  const std::optional<Plan> plan = plan_for(c, which);
-  return plan && plan->cost < 1 && convolve(scratch, c, *plan, result, first, second, bias);
-}
+// Does that if it is cheaper than the direct way and as good, and returns whether it did.
+bool convolve_if_better(Scratch&, const Convolution&, Result, void* result, const void* first, const void* second,
+                        const void* bias);
 
 // What the plan and the kernel both need to know of the sizes.
 struct Geometry {

@@ -1,6 +1,8 @@
 // The cost model that chooses Winograd's blocks, and says whether they beat the direct convolution. Costs are in
 // multiply-adds of a vector.
+#include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "tally/kernels/cpu/parallel.h"
@@ -80,6 +82,12 @@ void for_block_sizes(Index count, Index most, Use use) {
   }
 }
 
+// Weights and activations almost always fail at one of their first elements.
+bool are_whole(const void* data, Index count) {
+  const auto* values = static_cast<const float*>(data);
+  return std::all_of(values, values + count, [](float value) { return value == std::trunc(value); });
+}
+
 }  // namespace
 
 std::optional<Plan> plan_for(const Convolution& c, Result result) {
@@ -101,6 +109,19 @@ std::optional<Plan> plan_for(const Convolution& c, Result result) {
   for_block_sizes(g.rows, most_in_a_block / g.columns, [&](Index rows) { try_tiles(1, rows); });
   for_block_sizes(c.batch, most_in_a_block / (g.rows * g.columns), [&](Index images) { try_tiles(images, g.rows); });
   return best;
+}
+
+bool convolve_if_better(Scratch& scratch, const Convolution& c, Result which, void* result, const void* first,
+                        const void* second, const void* bias) {
+  const std::optional<Plan> plan = plan_for(c, which);
+  if (!plan || plan->cost >= 1) return false;
+  // Masks and counts need exact sums and true zeros, which the transforms' rounding would lose.
+  const Window& window = c.window;
+  const Index x = c.batch * c.in_channels * window.input[1] * window.input[2],
+              y = c.batch * c.out_channels * window.output[1] * window.output[2],
+              w = c.in_channels * c.out_channels * window.kernel[1] * window.kernel[2];
+  if (are_whole(first, which == Result::x ? y : x) || are_whole(second, which == Result::w ? y : w)) return false;
+  return convolve(scratch, c, *plan, result, first, second, bias);
 }
 
 }  // namespace tally::kernels::cpu::winograd

@@ -101,6 +101,32 @@ TEST_CASE("Winograd matches the direct convolution, however it is cut into block
   }
 }
 
+TEST_CASE("Convolutions of whole numbers are exact, and zeros stay zeros, where Winograd is cheaper", "[kernels]") {
+  Dice dice(6);
+  const ThreadCount threads(2);
+  for (const Index kernel : {3, 5}) {
+    const Convolution c = square_convolution(4, 64, 96, 12, 16, kernel, kernel / 2);
+    for (const Result which : {Result::y, Result::x, Result::w}) {
+      CAPTURE(kernel, which);
+      REQUIRE(winograd::plan_for(c, which)->cost < 1);
+      CountingScratch scratch;
+      Operands<float> in = random_operands(dice, c, which);
+      in.bias.clear();
+      // Only the last element of one operand is not zero, so most of the result is zero whatever the other holds.
+      for (std::vector<float> Operands<float>::*mask : {&Operands<float>::first, &Operands<float>::second}) {
+        Operands<float> masked = in;
+        std::ranges::fill(masked.*mask, 0);
+        (masked.*mask).back() = 1;
+        CHECK(error_against_f64(masked.through(cpu::backend(), scratch, c, which), masked, c, which) == 0);
+      }
+      for (std::vector<float>* operand : {&in.first, &in.second}) {
+        for (float& value : *operand) value = static_cast<float>(dice.between(-60, 60));
+      }
+      CHECK(error_against_f64(in.through(cpu::backend(), scratch, c, which), in, c, which) == 0);
+    }
+  }
+}
+
 TEST_CASE("Winograd is chosen where it saves work, and gives way when memory is short", "[kernels]") {
   Dice dice(5);
   const ThreadCount threads(2);
