@@ -18,7 +18,7 @@ struct Source {
   const void* data = nullptr;
   const Index* strides = nullptr;
   double real = 0;    // the number, for f32 and f64
-  Index integer = 0;  // the number, for i64
+  Index integer = 0;  // the number, for i64 and bool
 };
 
 // out = formula(in...). `out` may be exactly one of the inputs, and otherwise overlaps none. Rank 0 is one element.
@@ -33,6 +33,7 @@ struct Map {
 };
 
 // A strided copy that changes the type. Reals truncate to i64; NaN and those out of range give its lowest value.
+// Anything but zero becomes true.
 struct Convert {
   DType to, from;
   int rank;

@@ -9,7 +9,8 @@
 #define TALLY_DTYPES(ROW) \
   ROW(f32, float)         \
   ROW(f64, double)        \
-  ROW(i64, std::int64_t)
+  ROW(i64, std::int64_t)  \
+  ROW(boolean, bool)
 
 namespace tally {
 
@@ -27,13 +28,13 @@ struct DTypeTraits {
 
 constexpr DTypeTraits traits_of(DType dtype) {
 #define TALLY_ROW(name, type) \
-  case DType::name: return {#name, sizeof(type), std::is_floating_point_v<type>};
+  case DType::name: return {std::is_same_v<type, bool> ? "bool" : #name, sizeof(type), std::is_floating_point_v<type>};
   switch (dtype) { TALLY_DTYPES(TALLY_ROW) }
 #undef TALLY_ROW
   return {"unknown", sizeof(double), false};
 }
 
-// The type in which two meet: a real beats an integer, and then the wider wins.
+// The type in which two meet: a real beats the others, and then the wider wins.
 constexpr DType promote_types(DType a, DType b) {
   const DTypeTraits first = traits_of(a), second = traits_of(b);
   if (first.is_floating_point != second.is_floating_point) return first.is_floating_point ? a : b;

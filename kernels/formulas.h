@@ -16,6 +16,19 @@ TALLY_HOST_DEVICE std::conditional_t<std::is_integral_v<T>, std::uint64_t, T> wr
   return value;
 }
 
+// A power of integers is exact until it wraps. With a negative exponent it is truncated, as in PyTorch.
+template <class T>
+TALLY_HOST_DEVICE T power(T base, T exponent) {
+  if constexpr (std::is_integral_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    std::uint64_t result = 1, factor = base;
+    for (std::uint64_t bits = exponent; bits != 0; bits /= 2, factor *= factor) result *= bits % 2 ? factor : 1;
+    return T(result);
+  } else {
+    return std::pow(base, exponent);
+  }
+}
+
 // Each expression is given only as many operands as its row declares, so too low an arity does not compile.
 template <Formula F, class T>
 struct Expression;
@@ -41,7 +54,7 @@ TALLY_HOST_DEVICE T evaluate(T a, Rest... rest) {
 }
 
 template <Formula F, class T>
-inline constexpr bool takes_type = !std::is_integral_v<T> || takes_integers(F);
+inline constexpr bool takes_type = takes(F, dtype_for<T>);
 
 // The same for a formula that is chosen at run time, and that takes T.
 template <class T>
@@ -64,12 +77,12 @@ void dispatch_formula(Formula formula, Body&& body) {
   }
   TALLY_FORMULAS(TALLY_ROW)
 #undef TALLY_ROW
-  throw Failure("expected f32 or f64, got i64");
+  throw Failure(std::string("expected a type that the formula takes, got ") + to_string(dtype_for<T>));
 }
 
 template <class To, class From>
 TALLY_HOST_DEVICE To convert_value(From value) {
-  if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+  if constexpr (std::is_same_v<To, Index> && std::is_floating_point_v<From>) {
     if (!(value >= From(-0x1p63) && value < From(0x1p63))) return INT64_MIN;
   }
   return static_cast<To>(value);

@@ -13,6 +13,14 @@
 
 namespace tally::kernels {
 
+template <class T>
+inline constexpr DType dtype_for = {};
+#define TALLY_ROW(name, type) \
+  template <>                 \
+  inline constexpr DType dtype_for<type> = DType::name;
+TALLY_DTYPES(TALLY_ROW)
+#undef TALLY_ROW
+
 // Calls `body` with a zero of the element type: dispatch(dtype, [&]<class T>(T) { ... }).
 template <class Body>
 void dispatch(DType dtype, Body&& body) {
@@ -20,6 +28,17 @@ void dispatch(DType dtype, Body&& body) {
   case DType::name: return body(static_cast<type>(0));
   switch (dtype) { TALLY_DTYPES(TALLY_ROW) }
 #undef TALLY_ROW
+}
+
+template <class Body>
+void dispatch_number(DType dtype, Body&& body) {
+  dispatch(dtype, [&]<class T>(T zero) {
+    if constexpr (std::is_same_v<T, bool>) {
+      throw Failure("expected numbers, got bool");
+    } else {
+      body(zero);
+    }
+  });
 }
 
 template <class Body>

@@ -37,7 +37,7 @@ std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, c
                                     const Tensor& bias_hh = {});
 
 struct AttentionOptions {
-  Tensor attn_mask = {};  // i64: a query sees the keys where it is not zero. Real: it is added to the scores.
+  Tensor attn_mask = {};  // bool or i64: a query sees the keys where it is true. Real: it is added to the scores.
   double dropout_p = 0;
   bool is_causal = false;            // query i sees keys 0 to i, counting both from the start
   std::optional<double> scale = {};  // 1 / sqrt(width), if empty

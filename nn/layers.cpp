@@ -1,5 +1,6 @@
 #include "tally/nn/layers.h"
 
+#include "tally/engine/ops/random.h"
 #include "tally/engine/ops/window.h"
 #include "tally/nn/construction.h"
 #include "tally/nn/module_list.h"
@@ -87,7 +88,7 @@ Tensor BatchNormNd<Rank>::forward(Tensor input) {
   const bool from_batch = is_training() || !running_mean.defined();
   Tensor output = batch_norm(input, running_mean, running_var, weight, bias,
                              {.training = from_batch, .momentum = options.momentum, .eps = options.eps});
-  if (is_training() && num_batches_tracked.defined()) num_batches_tracked += 1;
+  if (is_training() && num_batches_tracked.defined() && !detail::is_replaying()) num_batches_tracked += 1;
   return output;
 }
 

@@ -27,7 +27,7 @@ void update_all(const char* name, const Tensors& parameters, Kernel kernel, Desc
     const Tensor& parameter = parameters[i];
     const Tensor gradient = detail::dense(name, parameter.grad());
     if (!gradient.defined() || gradient.numel() == 0) continue;
-    const detail::Op op(name, {});
+    detail::Op op(name, {});
     op.check_writable(parameter);
     const Tensor values = detail::dense(name, parameter);
     detail::launch(name, values.device(), kernel, describe(i, values, gradient));

@@ -55,6 +55,12 @@ Tensor read_short_floats(DataFile& file, const Dims& shape, Device device) {
   return from_vector(elements, shape, {.device = device});
 }
 
+Tensor read_booleans(DataFile& file, const Dims& shape, Device device) {
+  std::vector<std::uint8_t> bytes = read_stored<std::uint8_t>(file, shape);
+  for (std::uint8_t& byte : bytes) byte = byte != 0;  // a bool may hold nothing else
+  return detail::from_host(bytes.data(), bytes.size(), DType::boolean, shape, {.device = device});
+}
+
 struct StoredType {
   std::string_view name;
   int bytes;
@@ -74,7 +80,7 @@ constexpr StoredType stored_types[] = {
     {"U16", 2, read_elements<std::uint16_t>},
     {"I8", 1, read_elements<std::int8_t>},
     {"U8", 1, read_elements<std::uint8_t>},
-    {"BOOL", 1, read_elements<std::uint8_t>},
+    {"BOOL", 1, read_booleans, DType::boolean},
 };
 
 // ---- Reading
@@ -236,7 +242,9 @@ void save_safetensors(const nn::StateDict& tensors, const std::string& path, con
   }
   // The wide types go first, so that every tensor is aligned for a reader that maps the file.
   nn::NamedTensors ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return entry.second.dtype(); });
+  std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) {
+    return std::pair(element_size(entry.second.dtype()), entry.second.dtype());
+  });
 
   const std::string header = header_for(ordered, options.metadata);
   const std::uint64_t length = header.size();

@@ -22,7 +22,7 @@ struct SafetensorsLoadOptions {
 void save_safetensors(const nn::StateDict& tensors, const std::string& path,
                       const SafetensorsSaveOptions& options = {});
 
-// 16-bit floats are widened to f32, and narrow integers and booleans to i64. The file may be gzipped.
+// 16-bit floats are widened to f32, and narrow integers to i64. The file may be gzipped.
 nn::StateDict load_safetensors(const std::string& path, const SafetensorsLoadOptions& options = {});
 SafetensorsMetadata load_safetensors_metadata(const std::string& path);
 

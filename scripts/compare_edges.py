@@ -19,7 +19,7 @@ from make_reference import TYPE_NAMES, joined, weighted_sum
 from torch import Tensor
 
 Literal = tuple[str, list[int], int, str | None]
-TYPES = {"f32": torch.float32, "f64": torch.float64, "i64": torch.int64}
+TYPES = {"f32": torch.float32, "f64": torch.float64, "i64": torch.int64, "bool": torch.bool}
 
 
 def tensor_of(literal: Literal) -> Tensor:

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 MODULUS = 4091
-TYPE_NAMES = {torch.float32: "f32", torch.float64: "f64", torch.int64: "i64", torch.bool: "i64"}
+TYPE_NAMES = {torch.float32: "f32", torch.float64: "f64", torch.int64: "i64", torch.bool: "bool"}
 
 Results = dict[str, Tensor]
 Run = Callable[[torch.dtype], Results]

@@ -46,8 +46,9 @@ void Op::save_output(int slot, const Tensor& output, std::size_t index) {
   kept.is_own_output = is_floating_point(kept.dtype);
 }
 
-void Op::check_writable(const Tensor& target) const {
+void Op::check_writable(const Tensor& target) {
   const TensorImpl& self = impl(target, name_);
+  if (self.storage->owner().is_unread) unread_target_ = &self.storage->owner();
   if (self.layout.repeats_elements()) {
     fail(name_, "expected a tensor whose elements are distinct, got an expanded one (shape {}). clone() it first",
          self.layout.sizes);
@@ -69,6 +70,7 @@ void Op::check_writable(const Tensor& target) const {
 void Op::wrote(const Tensor& target) const {
   Storage& storage = *impl(target).storage;
   ++storage.version;
+  storage.owner().was_written.store(true, std::memory_order_relaxed);
   Observer* const watcher = observer();
   if (watcher) watcher->operation_writes(storage.owner());
   if (!recording() || !is_floating_point(target.dtype())) return;

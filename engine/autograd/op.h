@@ -33,6 +33,11 @@ class Op {
   // Inputs may be undefined. The op is recorded if grad mode is on and any of them requires grad.
   Op(const char* name, std::initializer_list<const Tensor*> inputs);
   Op(const char* name, const Tensors& inputs);
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  ~Op() {
+    if (unread_target_) unread_target_->is_unread = true;
+  }
 
   const char* name() const { return name_; }
   bool recording() const { return edges_.size() > 0; }
@@ -46,7 +51,7 @@ class Op {
   void set_zero_derivative() { zero_derivative_ = true; }
 
   // An in-place op calls the first before it writes to `target`, and the second after.
-  void check_writable(const Tensor& target) const;
+  void check_writable(const Tensor& target);
   void wrote(const Tensor& target) const;
 
   template <class Derivative>
@@ -76,6 +81,7 @@ class Op {
   const char* name_;
   SmallArray<Edge, 2> edges_;
   Vector<Saved> saved_;
+  const Storage* unread_target_ = nullptr;  // reading it in order to write to it is no use of it
   bool zero_derivative_ = false;
 };
 

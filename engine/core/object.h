@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <typeinfo>
 
 namespace tally {
 
@@ -39,6 +40,9 @@ namespace detail {
 struct EngineKind {
   ObjectKind kind;
 };
+
+// As it is written in C++.
+std::string type_name(const std::type_info& type);
 }  // namespace detail
 
 // Receives what an object owns, as a Ref<T> or a Tensor's ref(), each with a word for the role it plays.

@@ -4,6 +4,7 @@
 
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/ops.h"
+#include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/checks.h"
 
 namespace tally {
@@ -100,7 +101,7 @@ Tensor normalise_by_batch(const Tensor& x, const Tensor& running_mean, const Ten
   Tensor y = allocate(name, x.sizes(), x);
   {
     const NoGrad no_grad;
-    const Op update(name, {});
+    Op update(name, {});
     const Tensor shift = dense(name, bias), mean = dense(name, running_mean), var = dense(name, running_var);
     if (mean.defined()) {
       update.check_writable(running_mean);
@@ -149,6 +150,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   if (input.numel() <= channels) {
     fail(name, "expected more than one value for each channel in training, got shape {}", input.sizes());
   }
+  if (detail::is_replaying()) return detail::normalise_by_batch(input, {}, {}, scale, shift, options);  // counted once
   return detail::normalise_by_batch(input, running_mean, running_var, scale, shift, options);
 }
 

@@ -19,7 +19,7 @@ Tensor compare(const char* name, Formula formula, Operand a, Operand b, bool swa
     detail::broadcast_shapes(name, ta.sizes(), tb.sizes());
   }
   if (swapped) std::swap(a, b);
-  return detail::map({name, formula}, std::move(a), std::move(b)).to(DType::i64);
+  return detail::map({name, formula}, std::move(a), std::move(b)).to(DType::boolean);
 }
 
 bool all_true(const Tensor& flags) { return flags.sum().item<std::int64_t>() == flags.numel(); }
@@ -36,8 +36,9 @@ Tensor operator>=(Operand a, Operand b) { return compare("ge", Formula::less_equ
 Tensor where(const Tensor& condition, Operand a, Operand b) {
   Dims sizes = detail::impl(condition, "where").layout.sizes;
   if (detail::is_number(a) && detail::is_number(b)) {
-    const bool whole = Access::number(a).dtype == DType::i64 && Access::number(b).dtype == DType::i64;
-    a = full({}, a, {.dtype = whole ? DType::i64 : DType::f32, .device = condition.device()});
+    const DType both = detail::promote_types(*Access::number(a).dtype, *Access::number(b).dtype);
+    const DType dtype = is_floating_point(both) ? DType::f32 : both;
+    a = full({}, a, {.dtype = dtype, .device = condition.device()});
   }
   const DType dtype = detail::promoted_type("where", a, b);
   for (Operand* branch : {&a, &b}) {
@@ -62,9 +63,9 @@ bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options) 
   detail::check_same_device("allclose", a, b);
   detail::broadcast_shapes("allclose", a.sizes(), b.sizes());
   const NoGrad no_grad;
-  const Tensor gap = (a - b).abs();
+  const Tensor gap = (detail::as_numbers(a) - b).abs();
   const Tensor finite = gap < std::numeric_limits<double>::infinity();
-  return all_true(maximum(a == b, finite * (gap <= b.abs() * options.rtol + options.atol)));
+  return all_true((a == b) | (finite & (gap <= detail::as_numbers(b).abs() * options.rtol + options.atol)));
 }
 
 bool equal(const Tensor& a, const Tensor& b) {

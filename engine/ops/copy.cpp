@@ -46,7 +46,7 @@ Tensor joined(const char* name, const Tensors& parts, std::int64_t dim, bool sta
   Dims sizes = first;
   if (stacked) sizes.insert(along, 0);
   sizes[along] = 0;
-  DType dtype = DType::i64;
+  DType dtype = parts[0].dtype();
   detail::Vector<std::int64_t> starts = {0};
   for (const Tensor& part : parts) {
     detail::check_same_device(name, parts[0], part);

@@ -19,8 +19,15 @@ Tensor create(const char* name, const Dims& sizes, const TensorOptions& options,
   return result;
 }
 
+// Where the type was left to default to f32, a whole number must not come out as another.
+void check_fits_f32(const char* name, std::int64_t whole) {
+  if (static_cast<long double>(static_cast<float>(whole)) == static_cast<long double>(whole)) return;
+  detail::fail(name, "expected an integer that f32 holds exactly, got {}. Give a dtype, such as DType::i64", whole);
+}
+
 Tensor filled(const char* name, const Dims& sizes, Operand value, const TensorOptions& options) {
   if (!detail::is_number(value)) detail::fail(name, "expected a number, got a tensor");
+  if (!options.dtype) check_fits_f32(name, detail::Access::number(value).integer);
   Tensor result = create(name, sizes, options);
   detail::cast(name, value, result.dtype());
   detail::launch_map(name, kernels::Formula::identity, result, {&value});
@@ -57,6 +64,18 @@ Tensor detail::from_host(const void* values, std::size_t count, DType dtype, con
     if (count > 0) backend.upload(address(result), values, count * element_size(dtype));
   });
   return converted("from_vector", result, options);
+}
+
+Tensor from_vector(std::initializer_list<long double> values, const Dims& sizes, TensorOptions options) {
+  options.dtype = options.dtype.value_or(DType::f32);
+  if (options.dtype == DType::f32) return from_vector(std::vector<float>(values.begin(), values.end()), sizes, options);
+  if (options.dtype != DType::i64)
+    return from_vector(std::vector<double>(values.begin(), values.end()), sizes, options);
+  for (const long double value : values) {
+    if (!(value >= -0x1p63 && value < 0x1p63))
+      detail::fail("from_vector", "expected values that fit i64, got {}", value);
+  }
+  return from_vector(std::vector<std::int64_t>(values.begin(), values.end()), sizes, options);
 }
 
 Tensor empty(const Dims& sizes, const TensorOptions& options) { return create("empty", sizes, options); }

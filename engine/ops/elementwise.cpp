@@ -52,12 +52,12 @@ constexpr Rule div = {"div", Formula::div,
 constexpr Rule power = {"pow", Formula::pow,
     {A | B, [](Terms& t) {
       const Tensor b = tensor_of(t.b, t);
-      const Tensor exponent = where(is_number(t.b) ? b == 0 : (b == 0) * (t.a == 0), 0, b - 1);
+      const Tensor exponent = where(is_number(t.b) ? b == 0 : (b == 0) & (t.a == 0), 0, b - 1);
       return take_g(t) * b * pow(t.a, exponent);  // x^0 is flat, even at 0
     }},
     {A | Y, [](Terms& t) {
       const Tensor a = tensor_of(t.a, t);
-      return take_g(t) * t.y * where((a == 0) * (t.y <= 1), 1, a).log();  // 0^b is flat where it is finite
+      return take_g(t) * t.y * where((a == 0) & (t.y <= 1), 1, a).log();  // 0^b is flat where it is finite
     }}};
 constexpr Rule maximum = {"maximum", Formula::maximum,
     {A | B, [](Terms& t) { return unless_beaten(t.a < t.b, t); }},
@@ -111,10 +111,17 @@ Tensor leaky_relu_grad(Operand gradient, Operand y, double slope) {
   return map(leaky_backward, std::move(gradient), std::move(y), slope);
 }
 
-// A whole bound leaves an integer tensor integer.
+// A whole bound leaves an integer tensor integer. INT64_MAX arrives as 2^63.
 Operand bound(double value) {
-  const bool whole = std::abs(value) < 0x1p53 && value == std::floor(value);
-  return whole ? Operand(static_cast<Index>(value)) : Operand(value);
+  if (!(std::abs(value) <= 0x1p63 && value == std::floor(value))) return value;
+  return value == 0x1p63 ? INT64_MAX : static_cast<Index>(value);
+}
+
+void check_exponent(const Operand& base, const Operand& exponent) {
+  const Index whole = Access::number(exponent).integer;
+  if (promoted_type("pow", base, exponent) == DType::i64 && whole < 0) {
+    fail("pow", "expected an exponent of 0 or more for an i64 base, got {}", whole);
+  }
 }
 
 void check_bounds(std::optional<double> min, std::optional<double> max) {
@@ -163,21 +170,17 @@ Tensor Tensor::mul_(Operand other) const { return map_in_place(rules::mul, *this
 Tensor Tensor::div_(Operand other) const { return map_in_place(rules::div, *this, std::move(other)); }
 
 Tensor pow(Operand base, Operand exponent) {
-  if (detail::promoted_type("pow", base, exponent) == DType::i64) {  // through f64, so exact up to 2^53
-    if (const auto power = detail::Access::number(exponent).integer; power < 0) {
-      detail::fail("pow", "expected an exponent of 0 or more for an i64 base, got {}", power);
-    }
-    detail::cast("pow", base, DType::f64);
-    detail::cast("pow", exponent, DType::f64);
-    return pow(std::move(base), std::move(exponent)).to(DType::i64);
-  }
+  rules::check_exponent(base, exponent);
   const bool squaring = detail::is_number(exponent) && detail::Access::number(exponent).real == 2;
   if (squaring && is_floating_point(detail::Access::tensor(base).dtype())) return map(rules::square, std::move(base));
   return map(rules::power, std::move(base), std::move(exponent));
 }
 
 Tensor Tensor::pow(Operand exponent) const { return tally::pow(*this, std::move(exponent)); }
-Tensor Tensor::pow_(Operand exponent) const { return map_in_place(rules::power, *this, std::move(exponent)); }
+Tensor Tensor::pow_(Operand exponent) const {
+  rules::check_exponent(*this, exponent);
+  return map_in_place(rules::power, *this, std::move(exponent));
+}
 
 Tensor leaky_relu(Tensor x, double negative_slope) {
   return map(negative_slope < 0 ? rules::leaky_negative : rules::leaky, std::move(x), negative_slope);

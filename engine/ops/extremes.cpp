@@ -1,5 +1,6 @@
 // The largest and smallest elements: one kernel finds where they are, and a gather reads them.
 #include "tally/engine/ops/index.h"
+#include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
 
 namespace tally {
@@ -29,9 +30,9 @@ Tensor positions(const Search& search, const Tensor& x, std::int64_t dim) {
   if (!sizes.empty() && !search.keepdim) sizes.erase(d);
   Tensor indices = detail::allocate(search.name, sizes, DType::i64, x.device());
   if (indices.numel() == 0) return indices;
-  const Tensor in = detail::dense(search.name, x);
+  const Tensor in = detail::dense(search.name, detail::as_numbers(x));
   detail::launch(search.name, x.device(), &kernels::Backend::top_k,
-                 kernels::TopK{x.dtype(), axis, search.k, search.largest, search.nan_first,
+                 kernels::TopK{in.dtype(), axis, search.k, search.largest, search.nan_first,
                                static_cast<kernels::Index*>(detail::address(indices)), detail::address(in)});
   return indices;
 }
@@ -58,7 +59,7 @@ Tensor best_of_all(const char* name, bool largest, const Tensor& x) {
   op.save(0, x);
   op.save_output(1, value);
   return op.finish(std::move(value), [](detail::Backward& pass) {
-    const Tensor in = pass.saved(0), winners = maximum(in == pass.saved(1), in != in);
+    const Tensor in = pass.saved(0), winners = (in == pass.saved(1)) | in.isnan();
     pass.give(0, pass.grad() / winners.sum() * winners);
   });
 }

@@ -64,7 +64,8 @@ Tensor last_written(const char* name, const Tensor& index, const Lookup& lookup,
   return gather(name, table, index, lookup, sizes) == numbers;
 }
 
-// Writes `values` where a gather would read them.
+}  // namespace
+
 const Tensor& put(const char* name, const Tensor& target, int dim, Tensor index, const Lookup& lookup, Tensor values) {
   check_same_device(name, target, values);
   if (values.dtype() != target.dtype())
@@ -94,19 +95,6 @@ const Tensor& put(const char* name, const Tensor& target, int dim, Tensor index,
   if (node) op.attach(node, {&target, 1});
   return target;
 }
-
-// The rows of `table` that `indices` names, arranged as the indices are.
-Tensor gather_rows(const char* name, const Tensor& table, const Tensor& indices) {
-  Dims sizes = indices.sizes();
-  if (sizes.size() + table.dim() - 1 > Dims::capacity) {
-    fail(name, "expected a result of at most {} dimensions, got shapes {} and {}", Dims::capacity, table.sizes(),
-         sizes);
-  }
-  for (int d = 1; d < table.dim(); ++d) sizes.push_back(table.size(d));
-  return gather(name, table, indices, Lookup::rows(axis_of(table.sizes(), 0), indices.numel()), sizes);
-}
-
-}  // namespace
 
 Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup,
               const Dims& sizes) {
@@ -151,20 +139,6 @@ Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
   Dims result = sizes();
   result[d] = index.numel();
   return detail::gather("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result);
-}
-
-Tensor embedding(const Tensor& indices, const Tensor& weight) {
-  detail::check_index("embedding", weight, indices);
-  if (weight.dim() != 2) fail("embedding", "expected a weight of 2 dimensions, got shape {}", weight.sizes());
-  return detail::gather_rows("embedding", weight, indices);
-}
-
-Tensor Tensor::operator[](const Tensor& indices) const {
-  detail::check_index("index", *this, indices);
-  if (dim() == 0) fail("index", "expected a tensor with a dimension, got a scalar");
-  // One that is out of range stays as it was written, for the error.
-  const Tensor from_end = (indices < 0) & (indices >= -size(0));
-  return detail::gather_rows("index", *this, indices + from_end * size(0));
 }
 
 Tensor Tensor::scatter_(std::int64_t dim, const Tensor& index, Operand source) const {

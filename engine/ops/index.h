@@ -25,6 +25,9 @@ struct Lookup {
 Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes);
 // The derivative of a gather that saved its index in slot 0: adds each gradient back where its element came from.
 void gather_backward(Backward& pass, const Lookup& lookup);
+// Writes `values` where a gather would read them. Outside `dim`, values that are smaller than the target go to its
+// corner.
+const Tensor& put(const char* name, const Tensor& target, int dim, Tensor index, const Lookup& lookup, Tensor values);
 
 // Indices are i64, on the table's device.
 void check_index(const char* operation, const Tensor& table, const Tensor& index);

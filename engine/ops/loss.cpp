@@ -60,7 +60,8 @@ Tensor negative_likelihood(const char* name, const Tensor& scores, const Tensor&
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum) return losses.sum();
   // With nothing counted the mean is NaN, but the gather hands no gradient to an ignored target.
-  return losses.sum() / (target != options.ignore_index).sum();
+  // The formula gives ones and zeros in the target's type, where != would go to bool and back.
+  return losses.sum() / detail::map({name, kernels::Formula::not_equal}, target, options.ignore_index).sum();
 }
 
 Tensor soft_cross_entropy(const char* name, const Tensor& scores, const Tensor& target, const LossOptions& options) {

@@ -11,9 +11,17 @@ namespace {
 
 enum MapSlot { slot_a, slot_b, slot_y };
 
+// A value of a higher kind does not fit in a type of a lower one, however wide.
+int kind_of(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::i64 ? 1 : 0; }
+
 DType computing_type(const Rule& rule, const Operand& a, const Operand& b) {
   const DType dtype = promoted_type(rule.name, a, b);
-  return dtype == DType::i64 && !kernels::takes_integers(rule.formula) ? DType::f32 : dtype;
+  if (kernels::takes(rule.formula, dtype)) return dtype;
+  if (is_floating_point(dtype)) fail(rule.name, "expected bool or i64, got {}", dtype);
+  if (kernels::takes(rule.formula, DType::i64)) {
+    fail(rule.name, "expected numbers, got bool. Combine masks with ~, &, | and ^, or convert with to(DType::i64)");
+  }
+  return DType::f32;
 }
 
 int needs_of(const Rule& rule, const Op& op) {
@@ -97,8 +105,9 @@ Tensor recycled(const Tensor& operand) {
 }
 
 const Tensor& map_into(const Rule& rule, const Tensor& target, Operand& b, DType dtype) {
-  if (is_floating_point(dtype) && !is_floating_point(target.dtype())) {
-    fail(rule.name, "expected a floating-point tensor to hold the {} result in place, got i64", dtype);
+  if (kind_of(dtype) > kind_of(target.dtype())) {
+    fail(rule.name, "expected {} tensor to hold the {} result in place, got {}",
+         is_floating_point(dtype) ? "a floating-point" : "an i64", dtype, target.dtype());
   }
   cast(rule.name, b, target.dtype());
   Tensor& other = Access::tensor(b);
@@ -146,10 +155,10 @@ const Tensor& map_in_place(const Rule& rule, const Tensor& target) {
 
 DType promoted_type(const char* operation, const Operand& a, const Operand& b) {
   if (is_number(a) && is_number(b)) fail(operation, "expected at least one tensor, got two numbers");
-  // Any real beats an integer. Then a tensor with dimensions beats a scalar, which beats a number. Then the wider wins.
+  // The higher kind wins. Then a tensor with dimensions beats a scalar, which beats a number. Then the wider wins.
   const auto type_and_priority = [&](const Operand& operand) {
     if (const auto& number = Access::number(operand); number.dtype) {
-      return std::pair(is_floating_point(*number.dtype) ? DType::f32 : DType::i64, 0);
+      return std::pair(is_floating_point(*number.dtype) ? DType::f32 : *number.dtype, 0);
     }
     const TensorImpl& tensor = impl(Access::tensor(operand), operation);
     return std::pair(tensor.dtype, tensor.layout.sizes.empty() ? 1 : 2);
@@ -157,7 +166,7 @@ DType promoted_type(const char* operation, const Operand& a, const Operand& b) {
   const auto [type_a, priority_a] = type_and_priority(a);
   const auto [type_b, priority_b] = type_and_priority(b);
   if (type_a == type_b) return type_a;
-  if (is_floating_point(type_a) != is_floating_point(type_b) || priority_a == priority_b) {
+  if (kind_of(type_a) != kind_of(type_b) || priority_a == priority_b) {
     return promote_types(type_a, type_b);
   }
   return priority_a > priority_b ? type_a : type_b;
@@ -166,10 +175,12 @@ DType promoted_type(const char* operation, const Operand& a, const Operand& b) {
 void cast(const char* operation, Operand& operand, DType dtype) {
   Tensor& tensor = Access::tensor(operand);
   if (tensor.defined() && impl(tensor).dtype != dtype) tensor = tensor.to(dtype);
-  if (auto& number = Access::number(operand); dtype == DType::i64 && number.dtype == DType::f64) {
-    if (!(std::abs(number.real) < 0x1p63)) fail(operation, "expected a value that fits i64, got {}", number.real);
-    number.integer = static_cast<Index>(number.real);
+  auto& number = Access::number(operand);
+  if (is_floating_point(dtype) || number.dtype != DType::f64) return;
+  if (dtype == DType::i64 && !(std::abs(number.real) < 0x1p63)) {
+    fail(operation, "expected a value that fits i64, got {}", number.real);
   }
+  number.integer = dtype == DType::i64 ? static_cast<Index>(number.real) : number.real != 0;
 }
 
 void launch_map(const char* operation, Formula formula, const Tensor& out,

@@ -1,4 +1,4 @@
-// Masks: making them, combining them, and filling by them. A mask is i64, and anything but zero is true.
+// Masks: making them, combining them, and filling by them. A mask is bool, or i64 with anything but zero as true.
 #include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/tensor/checks.h"
@@ -6,17 +6,23 @@
 namespace tally {
 namespace {
 
-void check_mask(const char* name, const Tensor& mask, const Tensor& other) {
-  detail::check_same_device(name, mask, other);
-  detail::broadcast_shapes(name, mask.sizes(), other.sizes());
-  if (mask.dtype() != DType::i64) detail::fail(name, "expected an i64 mask, got {}", mask.dtype());
-}
+using detail::map;
+using detail::map_in_place;
 
-// How many of the two masks are true.
-Tensor votes(const char* name, const Tensor& a, const Tensor& b) {
-  check_mask(name, a, b);
-  check_mask(name, b, a);
-  return (a != 0) + (b != 0);
+constexpr detail::Rule bitwise_and = {"and", kernels::Formula::bitwise_and};
+constexpr detail::Rule bitwise_or = {"or", kernels::Formula::bitwise_or};
+constexpr detail::Rule bitwise_xor = {"xor", kernels::Formula::bitwise_xor};
+constexpr detail::Rule bitwise_not = {"not", kernels::Formula::bitwise_not};
+
+// Also gives the value the type of x.
+void check_fill(const char* name, const Tensor& x, const Tensor& mask, Operand& value) {
+  detail::check_same_device(name, mask, x);
+  detail::broadcast_shapes(name, mask.sizes(), x.sizes());
+  if (is_floating_point(mask.dtype())) detail::fail(name, "expected a bool or i64 mask, got {}", mask.dtype());
+  detail::cast(name, value, x.dtype());
+  if (detail::is_number(value)) return;
+  detail::check_same_device(name, x, detail::Access::tensor(value));
+  detail::check_sizes(name, "a value", detail::Access::tensor(value), {});
 }
 
 Tensor triangle(const char* name, const Tensor& x, std::int64_t diagonal, bool lower) {
@@ -26,18 +32,18 @@ Tensor triangle(const char* name, const Tensor& x, std::int64_t diagonal, bool l
   if (x.numel() == 0) return x.clone();
   const TensorOptions there = {.device = x.device()};
   const Tensor diagonals = arange(x.size(-1), there) - arange(x.size(-2), there).unsqueeze(1);
-  return where(lower ? diagonals <= diagonal : diagonals >= diagonal, x, 0);
+  return where(lower ? diagonals <= diagonal : diagonals >= diagonal, x, false);  // false is zero in every type
 }
 
 }  // namespace
 
-Tensor operator&(const Tensor& a, const Tensor& b) {
-  return votes("and", a, b) == 2;
-}
-
-Tensor operator|(const Tensor& a, const Tensor& b) {
-  return votes("or", a, b) > 0;
-}
+Tensor operator&(Operand a, Operand b) { return map(bitwise_and, std::move(a), std::move(b)); }
+Tensor operator|(Operand a, Operand b) { return map(bitwise_or, std::move(a), std::move(b)); }
+Tensor operator^(Operand a, Operand b) { return map(bitwise_xor, std::move(a), std::move(b)); }
+Tensor operator~(Tensor x) { return map(bitwise_not, std::move(x)); }
+Tensor operator&=(const Tensor& a, Operand b) { return map_in_place(bitwise_and, a, std::move(b)); }
+Tensor operator|=(const Tensor& a, Operand b) { return map_in_place(bitwise_or, a, std::move(b)); }
+Tensor operator^=(const Tensor& a, Operand b) { return map_in_place(bitwise_xor, a, std::move(b)); }
 
 Tensor Tensor::isnan() const {
   detail::impl(*this, "isnan");
@@ -45,12 +51,32 @@ Tensor Tensor::isnan() const {
 }
 
 Tensor Tensor::masked_fill(const Tensor& mask, Operand value) const {
-  check_mask("masked_fill", mask, *this);
-  detail::cast("masked_fill", value, dtype());
-  if (detail::is_number(value)) return where(mask, full({}, value, options()), *this);
-  detail::check_same_device("masked_fill", *this, detail::Access::tensor(value));
-  detail::check_sizes("masked_fill", "a value", detail::Access::tensor(value), {});
+  check_fill("masked_fill", *this, mask, value);
+  if (detail::is_number(value)) value = full({}, value, options());
   return where(mask, std::move(value), *this);
+}
+
+Tensor Tensor::masked_fill_(const Tensor& mask, Operand value) const {
+  const char* name = "masked_fill_";
+  check_fill(name, *this, mask, value);
+  if (!detail::broadcasts_to(mask.sizes(), sizes())) {
+    detail::fail(name, "expected a mask that broadcasts to {} in place, got {}", sizes(), mask.sizes());
+  }
+  Tensor& filling = detail::Access::tensor(value);
+  if (filling.defined() && detail::shares_memory(*this, filling)) filling = filling.clone();
+  const Operand chosen = detail::copy_of(name, mask, dtype(), device()), old = *this;
+
+  detail::Op op(name, {this, &filling});
+  op.check_writable(*this);
+  op.save(0, detail::Access::tensor(chosen));
+  const auto node = op.node_for([](detail::Backward& pass) {
+    if (pass.wants(0)) pass.give(0, where(pass.saved(0), 0, pass.grad()));
+    if (pass.wants(1)) pass.give(1, where(pass.saved(0), pass.grad(), 0));
+  });
+  detail::launch_map(name, kernels::Formula::where, *this, {&chosen, &value, &old});
+  op.wrote(*this);
+  if (node) op.attach(node, {this, 1});
+  return *this;
 }
 
 Tensor Tensor::tril(std::int64_t diagonal) const { return triangle("tril", *this, diagonal, true); }

@@ -30,15 +30,23 @@ requires(std::floating_point<A> || std::floating_point<B> || std::floating_point
     arange(A start, B end, C step = 1, const TensorOptions& options = {})
 = delete;  // scale a whole range instead
 
-// Row-major values. The type follows T, unless the options say otherwise; a braced list is f32.
-template <detail::Number T = float>
-Tensor from_vector(const std::vector<T>& values, const Dims& sizes, const TensorOptions& options = {}) {
+// Row-major values. The type follows T, unless the options say otherwise.
+template <detail::Number T>
+Tensor from_vector(const std::vector<T>& values, const Dims& sizes, TensorOptions options = {}) {
   if constexpr (std::same_as<T, detail::Element<T>>) {
     return detail::from_host(values.data(), values.size(), detail::dtype_of<T>, sizes, options);
   } else {
+    if (std::same_as<T, bool> && !options.dtype) options.dtype = DType::boolean;
     using Wide = std::conditional_t<std::integral<T>, std::int64_t, double>;
     return from_vector(std::vector<Wide>(values.begin(), values.end()), sizes, options);
   }
+}
+// A braced list is f32, unless the options say otherwise. A long double holds every digit of any type that is asked
+// for.
+Tensor from_vector(std::initializer_list<long double> values, const Dims& sizes, TensorOptions options = {});
+template <std::same_as<bool> T>
+Tensor from_vector(std::initializer_list<T> values, const Dims& sizes, const TensorOptions& options = {}) {
+  return from_vector(std::vector<bool>(values), sizes, options);
 }
 
 // One generator serves the process. A seed gives the same numbers on every device and at every thread count.
@@ -50,7 +58,7 @@ Tensor rand_like(const Tensor& like);
 Tensor randn_like(const Tensor& like);
 Tensor randperm(std::int64_t n, const TensorOptions& options = {});  // i64, unless the options say otherwise
 
-// ---- Element-wise. Shapes broadcast, and types promote from i64 to f32 to f64. A temporary's buffer may be reused.
+// ---- Element-wise. Shapes broadcast, and types promote from bool to i64, f32 and f64. A temporary may be reused.
 
 Tensor operator+(Operand a, Operand b);
 Tensor operator-(Operand a, Operand b);
@@ -74,7 +82,7 @@ inline Tensor sqrt(Tensor x) { return std::move(x).sqrt(); }
 inline Tensor softmax(const Tensor& x, std::int64_t dim) { return x.softmax(dim); }
 inline Tensor log_softmax(const Tensor& x, std::int64_t dim) { return x.log_softmax(dim); }
 
-// There is no bool type: comparisons give i64 ones and zeros, and a condition is anything but zero.
+// Comparisons give bool. A condition may have any type, and anything but zero is true.
 Tensor operator==(Operand a, Operand b);
 Tensor operator!=(Operand a, Operand b);
 Tensor operator<(Operand a, Operand b);
@@ -82,9 +90,14 @@ Tensor operator<=(Operand a, Operand b);
 Tensor operator>(Operand a, Operand b);
 Tensor operator>=(Operand a, Operand b);
 Tensor where(const Tensor& condition, Operand a, Operand b);
-// "And" and "or" of two i64 masks. They are logical, and not bitwise.
-Tensor operator&(const Tensor& a, const Tensor& b);
-Tensor operator|(const Tensor& a, const Tensor& b);
+// Logical on bool, and bitwise on i64.
+Tensor operator&(Operand a, Operand b);
+Tensor operator|(Operand a, Operand b);
+Tensor operator^(Operand a, Operand b);
+Tensor operator~(Tensor x);
+Tensor operator&=(const Tensor& a, Operand b);
+Tensor operator|=(const Tensor& a, Operand b);
+Tensor operator^=(const Tensor& a, Operand b);
 
 struct AllcloseOptions {
   double rtol = 1e-5;
@@ -154,15 +167,15 @@ struct PoolOptions {
 };
 
 // Declares a pooling function. A bare number or list is the kernel size, and not the options in their order.
-#define TALLY_POOL(name)                                                                   \
-  Tensor name(const Tensor& input, const PoolOptions& options);                            \
-  template <std::integral T>                                                               \
-  Tensor name(const Tensor& input, T kernel_size) {                                        \
-    return name(input, PoolOptions{.kernel_size = kernel_size});                           \
-  }                                                                                        \
-  template <std::size_t N>                                                                 \
-  Tensor name(const Tensor& input, const std::int64_t (&kernel_size)[N]) {                 \
-    return name(input, PoolOptions{.kernel_size = std::vector(kernel_size, kernel_size + N)}); \
+#define TALLY_POOL(name)                                                                                           \
+  Tensor name(const Tensor& input, const PoolOptions& options);                                                    \
+  template <std::integral T>                                                                                       \
+  Tensor name(const Tensor& input, T kernel_size) {                                                                \
+    return name(input, PoolOptions{.kernel_size = kernel_size});                                                   \
+  }                                                                                                                \
+  template <std::integral T = std::int64_t> /* as a template, it loses GCC 12's tie for {.kernel_size = {2, 3}} */ \
+  Tensor name(const Tensor& input, std::initializer_list<std::type_identity_t<T>> kernel_size) {                   \
+    return name(input, PoolOptions{.kernel_size = kernel_size});                                                   \
   }
 TALLY_POOL(max_pool1d)
 TALLY_POOL(max_pool2d)

@@ -10,7 +10,7 @@ constinit std::atomic<std::uint64_t> random_seed = 0, random_draws = 0;
 constinit thread_local detail::DrawLog* innermost_log = nullptr;
 
 void set_generator(std::uint64_t seed, std::uint64_t draws) {
-  if (detail::DrawLog::replays(innermost_log)) return;
+  if (detail::is_replaying()) return;
   random_seed = seed;
   random_draws = draws;
 }
@@ -26,6 +26,7 @@ detail::Draw detail::DrawLog::next(DrawLog* log) {
 }
 
 detail::Draw detail::next_draw() { return DrawLog::next(innermost_log); }
+bool detail::is_replaying() { return DrawLog::replays(innermost_log); }
 
 void manual_seed(std::uint64_t seed) { set_generator(seed, 0); }
 

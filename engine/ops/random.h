@@ -16,6 +16,8 @@ struct Draw {
   std::uint64_t seed = 0, number = 0;
 };
 Draw next_draw();
+// Whether this thread is running a checkpoint's function again.
+bool is_replaying();
 
 // Until the end of the scope, this thread's draws are recorded, or else replayed with the generator left alone.
 class DrawLog {

@@ -4,6 +4,7 @@
 
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/accumulate.h"
+#include "tally/engine/ops/map.h"
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/tensor/checks.h"
 
@@ -64,6 +65,7 @@ Tensor sum_values(const Tensor& x, DimSet set, const Dims& result_sizes) {
 }
 
 Tensor summed(const Tensor& x, DimSet set, bool keepdim) {
+  if (x.dtype() == DType::boolean) return summed(detail::as_numbers(x), set, keepdim);
   return Op("sum", {&x}).finish(sum_values(x, set, reduced_shape(x.sizes(), set, keepdim)), [set](Backward& pass) {
     const Dims& sizes = pass.input(0).sizes;
     pass.give(0, pass.take_grad().reshape(reduced_shape(sizes, set, true)).expand(sizes));
@@ -144,7 +146,7 @@ Tensor Tensor::sum(const Dims& dims, const ReduceOptions& options) const {
 
 Tensor Tensor::mean(const Dims& dims, const ReduceOptions& options) const {
   if (!is_floating_point(impl(*this, "mean").dtype)) {
-    detail::fail("mean", "expected an f32 or f64 tensor, got i64. Convert it with to(DType::f32)");
+    detail::fail("mean", "expected an f32 or f64 tensor, got {}. Convert it with to(DType::f32)", dtype());
   }
   const DimSet set = dims_to_reduce("mean", *this, dims);
   return summed(*this, set, options.keepdim) / reduced_count(*this, set);
@@ -171,16 +173,17 @@ Tensor Tensor::norm(double p, const Dims& dims, const ReduceOptions& options) co
 
 Tensor Tensor::any(const Dims& dims, const ReduceOptions& options) const {
   const DimSet set = dims_to_reduce("any", *this, dims);
-  return summed(*this != 0, set, options.keepdim) > 0;
+  return summed(detach().to(DType::boolean), set, options.keepdim) > 0;
 }
 
 Tensor Tensor::all(const Dims& dims, const ReduceOptions& options) const {
   const DimSet set = dims_to_reduce("all", *this, dims);
-  return summed(*this == 0, set, options.keepdim) == 0;
+  return summed(~detach().to(DType::boolean), set, options.keepdim) == 0;
 }
 
 Tensor Tensor::cumsum(std::int64_t dim) const {
-  return running_sum(*this, detail::wrap_dim("cumsum", dim, impl(*this, "cumsum").layout.sizes.size()), false);
+  const int d = detail::wrap_dim("cumsum", dim, impl(*this, "cumsum").layout.sizes.size());
+  return running_sum(detail::as_numbers(*this), d, false);
 }
 
 Tensor Tensor::softmax(std::int64_t dim) const { return normalised("softmax", *this, dim, false); }

@@ -29,7 +29,11 @@ struct TensorImpl final : Object {
 
   Device device() const { return storage->device(); }
   Signature signature() const { return {layout.sizes, dtype, device()}; }
-  void* data() const { return storage->data() + (storage->data() ? layout.offset * element_size(dtype) : 0); }
+  void* data() const {
+    if (storage->owner().is_unread) [[unlikely]]
+      storage->owner().is_unread = false;
+    return storage->data() + (storage->data() ? layout.offset * element_size(dtype) : 0);
+  }
   bool is_stale() const { return view && view->recorded_writes != storage->recorded_writes; }
 
   void list_edges(EdgeVisitor& visit) const override;
@@ -40,6 +44,8 @@ struct TensorImpl final : Object {
   DType dtype;
   // For the breakdown, which any thread may take at any time, and so cannot read `edge` or `grad`.
   std::atomic<bool> is_parameter = false, is_gradient = false;
+  std::atomic<bool> is_listed = false, has_optimizer = false;  // by a module's visit(), and by an optimizer
+  std::atomic<std::uint16_t> gradients_summed = 0;             // in `grad` since it was last dropped; it may wrap
   std::optional<ViewOrigin> view;
   Edge edge;  // its history; a tensor requires grad exactly if it has a node
   Tensor grad;

@@ -45,6 +45,8 @@ std::vector<std::string> format_values(const Tensors& shown) {
   for (const Tensor& part : shown) {
     if (is_floating_point(part.dtype())) {
       for (const double value : part.to_vector<double>()) reals.push_back(value);
+    } else if (part.dtype() == DType::boolean) {
+      for (const bool value : part.to_vector<bool>()) cells.emplace_back(value ? "true" : "false");
     } else {
       for (const std::int64_t value : part.to_vector<std::int64_t>()) cells.push_back(std::to_string(value));
     }

@@ -38,6 +38,9 @@ class Storage final : public Object {
   std::atomic<std::uint32_t> version = 0;          // every write: data saved at another version is wrong
   std::atomic<std::uint32_t> recorded_writes = 0;  // writes that autograd recorded: older views are stale
   std::atomic<bool> is_optimizer_state = false;    // for the breakdown, which can tell every other role by its holders
+  // These two are kept on the owner, so that they see through Tensor::data().
+  mutable std::atomic<bool> was_written = false;  // in place
+  mutable std::atomic<bool> is_unread = false;    // a copy from x[indices] that nothing but a write to it has read
 
  private:
   Runtime& runtime_;

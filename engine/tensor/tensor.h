@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <exception>
 #include <iosfwd>
 #include <optional>
 #include <string>
@@ -23,6 +24,8 @@ struct ValuesAndIndices;
 using Tensors = std::vector<Tensor>;
 
 namespace detail {
+class Indices;
+class Storage;
 struct TensorImpl;
 struct Access;
 
@@ -188,6 +191,7 @@ class Tensor {
   Tensor pow_(Operand exponent) const;
   Tensor clamp_(std::optional<double> min, std::optional<double> max) const;
   Tensor leaky_relu_(double negative_slope = 0.01) const;
+  Tensor masked_fill_(const Tensor& mask, Operand value) const;
   Tensor copy_(const Tensor& source) const;
   Tensor fill_(Operand value) const;
   Tensor zero_() const;
@@ -200,6 +204,7 @@ class Tensor {
                         std::int64_t end = INT64_MAX, std::int64_t step = 1) const;
   Tensor scatter_(std::int64_t dim, const Tensor& index, Operand source) const;
   Tensor index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_put_(const Tensor& indices, Operand values) const;  // PyTorch's x[indices] = values, also by a mask
 
   // Reductions, over every dimension if none is listed.
   Tensor sum(const Dims& dims = {}, const ReduceOptions& options = {}) const;
@@ -223,8 +228,9 @@ class Tensor {
 
   Tensor gather(std::int64_t dim, const Tensor& index) const;
   Tensor index_select(std::int64_t dim, const Tensor& index) const;
-  // A copy of the rows that `indices` names. A mask is i64 too, and so would be read as rows 0 and 1.
-  Tensor operator[](const Tensor& indices) const;
+  // A copy of the rows that i64 indices name, or of those where a bool mask over the first dimensions is true.
+  // A statement that only writes to that copy, such as `x[mask] += 1;`, throws.
+  Tensor operator[](const detail::Indices& indices) const;
   // Draws positions along the last dimension, each as likely as its weight in this vector or matrix.
   Tensor multinomial(std::int64_t num_samples, bool replacement = false) const;
 
@@ -248,7 +254,9 @@ class Operand {
   Operand(const Tensor& tensor) : tensor_(tensor) {}
   Operand(Tensor&& tensor) : tensor_(std::move(tensor)) {}
   template <std::integral T>
-  Operand(T value) : number_{static_cast<double>(value), static_cast<std::int64_t>(value), DType::i64} {}
+  Operand(T value)
+      : number_{static_cast<double>(value), static_cast<std::int64_t>(value),
+                std::same_as<T, bool> ? DType::boolean : DType::i64} {}
   template <std::floating_point T>
   Operand(T value) : number_{static_cast<double>(value), 0, DType::f64} {}
 
@@ -269,6 +277,23 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace detail {
+
+// The argument of x[indices]. As a temporary it lasts until the end of the caller's statement, and so can tell whether
+// the copy was written to and then dropped unread. That write was meant for x.
+class Indices {
+ public:
+  Indices(const Tensor& indices) : tensor_(indices) {}
+  Indices(const Indices&) = delete;
+  Indices& operator=(const Indices&) = delete;
+  ~Indices() noexcept(false);
+
+ private:
+  friend class tally::Tensor;
+
+  const Tensor& tensor_;
+  mutable Ref<Storage> copy_;
+  int exceptions_ = std::uncaught_exceptions();
+};
 
 // Calls a hook that may return a replacement or nothing.
 template <class F, class... Args>

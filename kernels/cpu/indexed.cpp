@@ -88,13 +88,13 @@ void CpuBackend::gather(Scratch&, const Indexed& x) {
 }
 
 void CpuBackend::scatter_add(Scratch&, const Indexed& x) {
-  dispatch(x.dtype, [&]<class T>(T) { add_at_indices<T>(x, leave_line); });
+  dispatch_number(x.dtype, [&]<class T>(T) { add_at_indices<T>(x, leave_line); });
 }
 
 // Each line is cleared just before it is added to, so that it is still in cache.
 void CpuBackend::scatter(Scratch& scratch, const Indexed& x) {
   if (x.axis.inner > 1 || x.axis.outer < thread_count()) return Backend::scatter(scratch, x);
-  dispatch(x.dtype, [&]<class T>(T) {
+  dispatch_number(x.dtype, [&]<class T>(T) {
     add_at_indices<T>(x, [out = static_cast<T*>(x.out), length = x.axis.length](Index o) {
       std::fill_n(out + o * length, length, T(0));
       prefetch(out + (o + 1) * length, std::min<Index>(length, 1024));

@@ -137,7 +137,7 @@ void CpuBackend::convert(Scratch& scratch, const Convert& c) {
 }
 
 void CpuBackend::random(Scratch&, const Random& r) {
-  dispatch(r.dtype, [&]<class T>(T) {
+  dispatch_number(r.dtype, [&]<class T>(T) {
     T* out = static_cast<T*>(r.out);
     parallel_for(ceil_div(r.count, 2), 16 * r.count, [&](Index begin, Index end) {
       for (Index pair = begin; pair < end; ++pair) {

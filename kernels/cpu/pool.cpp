@@ -178,7 +178,7 @@ void CpuBackend::max_pool(Scratch&, const MaxPool& p) {
   if (p.dtype == DType::f32 && span > INT32_MAX) {
     throw Failure("expected a row of windows to span under 2^31 elements, got " + std::to_string(span));
   }
-  dispatch(p.dtype, [&]<class T>(T) {
+  dispatch_number(p.dtype, [&]<class T>(T) {
     parallel_for(p.planes, work, [&](Index begin, Index end) { pool_planes<T>(p, begin, end); });
   });
 }

@@ -160,8 +160,8 @@ void top_of_line(const TopK& t, const T* in, Index* best) {
 }  // namespace
 
 void CpuBackend::sum(Scratch& scratch, const Sum& s) {
-  dispatch(s.dtype,
-           [&]<class T>(T) { sum_axis(scratch, static_cast<T*>(s.out), static_cast<const T*>(s.in), s.axis); });
+  dispatch_number(s.dtype,
+                  [&]<class T>(T) { sum_axis(scratch, static_cast<T*>(s.out), static_cast<const T*>(s.in), s.axis); });
 }
 
 void CpuBackend::softmax(Scratch&, const Softmax& s) {
@@ -178,7 +178,7 @@ void CpuBackend::top_k(Scratch& scratch, const TopK& t) {
   const Index inner = t.axis.inner, lines = t.axis.outer * inner;
   const int parts = part_count(lines, lines * t.axis.length);
   const Workspace<Index> heaps(scratch, parts, t.k > 1 && inner > 1 ? t.k : 0);
-  dispatch(t.dtype, [&]<class T>(T) {
+  dispatch_number(t.dtype, [&]<class T>(T) {
     for_parts(parts, lines, [&](int part, Index begin, Index end) {
       for (Index line = begin; line < end; ++line) {
         const Index o = line / inner, j = line % inner;

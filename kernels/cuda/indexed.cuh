@@ -32,8 +32,8 @@ struct IndexedBody {
     const Index at = chosen(item);
     if (!scatter) {
       out[item] = at < 0 ? T(0) : in[at];
-    } else if (at >= 0) {
-      add_atomically(out + at, in[item]);
+    } else if constexpr (!std::is_same_v<T, bool>) {
+      if (at >= 0) add_atomically(out + at, in[item]);
     }
   }
 };
@@ -95,7 +95,9 @@ void CudaBackend::gather(Scratch&, const Indexed& x) {
 
 void CudaBackend::scatter_add(Scratch&, const Indexed& x) {
   const Index items = x.axis.outer * x.count * x.axis.inner;
-  dispatch(x.dtype, [&]<class T>(T) { launch_threads(stream_.flushed(), items, IndexedBody<T>{x, true, &fault_}); });
+  dispatch_number(x.dtype, [&]<class T>(T) {
+    launch_threads(stream_.flushed(), items, IndexedBody<T>{x, true, &fault_});
+  });
 }
 
 void CudaBackend::put(Scratch&, const Indexed& x) {

@@ -105,7 +105,7 @@ void map_elements(Stream& stream, const Map& m) {
     if (x.in[a]) strides[a + 1] = m.in[a].strides;
   }
   x.loop = coalesce(m.rank, m.sizes, strides);
-  const bool valid = !std::is_integral_v<T> || takes_integers(m.formula);  // or else dispatch_formula throws
+  const bool valid = takes(m.formula, m.dtype);  // or else dispatch_formula throws
   if (valid && x.loop.rank <= 2 && x.loop.count <= stream.limits().small_map) return stream.hold(small_map(m, x.loop));
   Gpu& gpu = stream.flushed();
   const Index packs = count_packs(x), packed = packs * Pack<T>::width;
@@ -157,7 +157,8 @@ void CudaBackend::convert(Scratch& scratch, const Convert& c) {
 }
 
 void CudaBackend::random(Scratch&, const Random& r) {
-  dispatch(r.dtype, [&]<class T>(T) { launch_threads(stream_.flushed(), ceil_div(r.count, 2), RandomBody<T>{r}); });
+  dispatch_number(r.dtype,
+                  [&]<class T>(T) { launch_threads(stream_.flushed(), ceil_div(r.count, 2), RandomBody<T>{r}); });
 }
 
 }  // namespace tally::kernels::cuda

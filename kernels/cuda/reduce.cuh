@@ -114,7 +114,7 @@ struct MergeBody {
 };
 
 void CudaBackend::sum(Scratch& scratch, const Sum& s) {
-  dispatch(s.dtype, [&]<class T>(T) {
+  dispatch_number(s.dtype, [&]<class T>(T) {
     fold(stream_, scratch, s.axis, SumRule<T>{static_cast<const T*>(s.in), static_cast<T*>(s.out)});
   });
 }
@@ -129,7 +129,7 @@ void CudaBackend::softmax(Scratch&, const Softmax& s) {
 
 void CudaBackend::top_k(Scratch& scratch, const TopK& t) {
   constexpr Index most_passes = 32;  // a pass for each place, until sorting the whole line would take fewer
-  dispatch(t.dtype, [&]<class T>(T) {
+  dispatch_number(t.dtype, [&]<class T>(T) {
     if (t.k <= most_passes) {
       for (Index place = 0; place < t.k; ++place) fold(stream_, scratch, t.axis, NextBestRule<T>{t, place});
       return;

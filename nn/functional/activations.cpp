@@ -60,9 +60,7 @@ Tensor gelu(Tensor x, const GeluOptions& options) {
   return detail::map(exact ? detail::activations::gelu : detail::activations::gelu_tanh, std::move(x));
 }
 
-Tensor silu(Tensor x) {
-  return detail::map(detail::activations::silu, std::move(x));
-}
+Tensor silu(Tensor x) { return detail::map(detail::activations::silu, std::move(x)); }
 
 Tensor softplus(Tensor x, double beta, double threshold) {
   if (beta == 0 || !std::isfinite(beta)) detail::fail("softplus", "expected a finite beta other than 0, got {}", beta);

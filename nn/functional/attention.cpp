@@ -44,7 +44,8 @@ struct Attention {
     if (causal && scores.numel() > 0) {
       // Keys before the band are seen by all of it. No history is needed: softmax gives a weight of 0 no gradient.
       const Tensor late = scores.detach().slice(-1, band.first, band.keys);
-      late.add_(full({band.queries, late.size(-1)}, unseen, q.options()).triu(1));
+      const TensorOptions there = {.device = q.device()};
+      late.masked_fill_(arange(late.size(-1), there) > arange(band.queries, there).unsqueeze(1), unseen);
     }
     return scores.softmax(-1);
   }

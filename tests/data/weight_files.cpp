@@ -98,8 +98,7 @@ TEST_CASE("Narrow types are widened exactly", "[weights]") {
               {"I16", "\xfe\xff", {-2}},
               {"U16", "\xfe\xff", {65534}},
               {"I8", "\x80", {-128}},
-              {"U8", "\x80", {128}},
-              {"BOOL", "\1\0"s, {1, 0}}};
+              {"U8", "\x80", {128}}};
   const auto load = [&](const std::string& contents) { return load_safetensors(folder.write("w", contents)).at("x"); };
   for (const auto& row : rows) {
     const Tensor x = load(one_tensor(row.dtype, "[" + std::to_string(row.values.size()) + "]", row.elements));
@@ -107,6 +106,25 @@ TEST_CASE("Narrow types are widened exactly", "[weights]") {
     CHECK(x.to_vector<double>() == row.values);
   }
   CHECK(std::isnan(load(one_tensor("F16", "[]", "\1\x7e")).item()));
+}
+
+TEST_CASE("A mask is stored as BOOL, after the wider types, and one stored as I64 still loads into it", "[weights]") {
+  const ScratchFolder folder;
+  const Tensor mask = load_safetensors(folder.write("w", one_tensor("BOOL", "[3]", "\1\0\2"s))).at("x");
+  CHECK(mask.dtype() == DType::boolean);
+  CHECK(mask.sum().item() == 2);
+  const std::string path = folder.path() + "/saved";
+  save_safetensors({{"a", mask}, {"b", zeros(1)}}, path);
+  CHECK(contents_of(path).ends_with("\0\0\0\0\1\0\1"s));
+  CHECK(load_safetensors(path).at("a").dtype() == DType::boolean);
+
+  struct Masked : nn::Module {
+    void visit(nn::Visitor& visitor) override { visitor.buffer("mask", mask); }
+    Tensor mask = zeros(3) > 0;
+  } module;
+  save_safetensors({{"mask", mask.to(DType::i64)}}, path);
+  module.load_state_dict(load_safetensors(path));
+  CHECK(arange(3)[module.mask].to_vector<double>() == Reals{0, 2});
 }
 
 TEST_CASE("Other writers may order, space and extend the header as they like", "[weights]") {

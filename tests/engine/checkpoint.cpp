@@ -62,13 +62,13 @@ TEST_CASE("checkpoint gives gradients to captured parameters, though no input re
   CHECK_ERROR(loss.backward(), "a second time");
 }
 
-TEST_CASE("a checkpointed BatchNorm has the same gradients, and updates its statistics twice") {
+TEST_CASE("a checkpointed BatchNorm has the same gradients, and updates its statistics once") {
   nn::BatchNorm1d plain(2), checkpointed(2);
   const Tensor x = randn({5, 2}, {.requires_grad = true});
   const Tensor expected = grad({plain(x).exp().sum()}, {x})[0];
   CHECK(equal(grad({checkpoint(checkpointed, x).exp().sum()}, {x})[0], expected));
-  plain(x);
   CHECK(equal(checkpointed.running_mean, plain.running_mean));
+  CHECK(checkpointed.num_batches_tracked.item() == 1);
 }
 
 TEST_CASE("a checkpointed function with a state starts from the same one in each backward") {

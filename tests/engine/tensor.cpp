@@ -78,5 +78,5 @@ TEST_CASE("short spellings mean what they do in PyTorch") {
   CHECK(max_pool2d(image, {3, 2}).sizes() == Dims{1, 4, 6});
   CHECK(nn::MaxPool2d({3, 2})(image).sizes()[-1] == 6);
   CHECK(full({}, 0.5).item<bool>());
-  CHECK(from_vector(std::vector<bool>{true, false}, 2).dtype() == DType::i64);
+  CHECK(from_vector(std::vector<bool>{true, false}, 2).dtype() == DType::boolean);
 }

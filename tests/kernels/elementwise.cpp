@@ -26,8 +26,7 @@ double floor_of(Formula f) {
   if (f == Formula::sin || f == Formula::cos) return 0.1;
   if (f == Formula::erf)
     return 1e-35;  // it passes through numbers that are a hundredth of its result, and may underflow
-  const bool cancels = is_slope(f) || f == Formula::gelu || f == Formula::gelu_tanh || f == Formula::bce;
-  return cancels ? 4 : 0;
+  return is_slope(f) || f == Formula::gelu || f == Formula::gelu_tanh ? 4 : 0;  // these cancel towards zero
 }
 
 template <class T>
@@ -47,6 +46,7 @@ void check_formulas(Backend& backend) {
   const Formula formulas[] = {TALLY_FORMULAS(ROW)};
 #undef ROW
   for (const Formula f : formulas) {
+    if (!takes(f, dtype_of<T>)) continue;
     CAPTURE(f);
     if (is_slope(f)) std::swap(a, b);  // it is b that is approximated
     std::vector<T> expected(a.size());

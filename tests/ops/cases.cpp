@@ -14,7 +14,7 @@ const std::vector<Case>& cases() {
   static const std::vector<Case> table = [] {
     std::vector<Case> all;
     for (const auto& family :
-         {elementwise_cases(), shape_cases(), network_cases(), everyday_cases(), functional_cases()}) {
+         {elementwise_cases(), shape_cases(), network_cases(), everyday_cases(), mask_cases(), functional_cases()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

@@ -39,6 +39,7 @@ std::vector<Case> elementwise_cases();
 std::vector<Case> shape_cases();
 std::vector<Case> network_cases();
 std::vector<Case> everyday_cases();
+std::vector<Case> mask_cases();
 std::vector<Case> functional_cases();
 
 }  // namespace tally::test

@@ -72,8 +72,8 @@ TEST_CASE("Binary cross-entropy has finite gradients where it is certain", "[fun
     const Tensor x = from_vector(values, 4, {.requires_grad = true});
     return grad({loss(x, target, {.reduction = Reduction::sum})}, {x})[0];
   };
-  CHECK(allclose(gradient({100, 100, -100, -100}, binary_cross_entropy_with_logits<>), from_vector({0, 1, -1, 0}, 4)));
-  CHECK(allclose(gradient({1, 1, 0, 0}, binary_cross_entropy<>), from_vector({0, 1e12, -1e12, 0}, 4)));
+  CHECK(allclose(gradient({100, 100, -100, -100}, binary_cross_entropy_with_logits), from_vector({0, 1, -1, 0}, 4)));
+  CHECK(allclose(gradient({1, 1, 0, 0}, binary_cross_entropy), from_vector({0, 1e12, -1e12, 0}, 4)));
 }
 
 TEST_CASE("A write with a bad index changes nothing", "[functions]") {
