@@ -10,32 +10,6 @@
 
 namespace tally {
 
-void detail::walk(nn::Module& root, const std::function<void(Member, const std::string&, Tensor&)>& on_tensor,
-                  const std::function<void(nn::Module&)>& on_module) {
-  struct Walker final : nn::Visitor {
-    std::function<void(Member, const std::string&, Tensor&)> on_tensor;
-    std::function<void(nn::Module&)> on_module;
-    std::string prefix;
-
-    void parameter(const std::string& name, Tensor& tensor) override { found(Member::parameter, name, tensor); }
-    void buffer(const std::string& name, Tensor& tensor) override { found(Member::buffer, name, tensor); }
-    void found(Member member, const std::string& name, Tensor& tensor) const {
-      if (on_tensor && tensor.defined()) on_tensor(member, prefix + name, tensor);
-      // The breakdown has no other way to know one that never required grad.
-      if (member == Member::parameter && tensor.defined() && tensor.is_leaf()) impl(tensor).is_parameter = true;
-    }
-    void module(const std::string& name, nn::Module& child) override {
-      const std::string outer = std::exchange(prefix, prefix + name + ".");
-      child.visit(*this);
-      prefix = outer;
-      if (on_module) on_module(child);
-    }
-  } walker;
-  walker.on_tensor = on_tensor;
-  walker.on_module = on_module;
-  root.visit(walker);
-}
-
 void detail::unshare_members(nn::Module& copy, const nn::Module& original) {
   if (typeid(copy) != typeid(original))
     fail("clone", "expected a module under its own type, got a reference to a base class. Cast it first");
@@ -117,8 +91,10 @@ void Module::zero_grad() const {
 }
 
 void Module::train(bool training) {
-  training_ = training;
-  detail::walk(*this, {}, [&](Module& child) { child.training_ = training; });
+  for (Module* module : detail::all_modules(*this)) {
+    module->training_ = training;
+    module->has_own_mode_ = true;
+  }
 }
 
 void Module::to(Device device) {
@@ -145,6 +121,7 @@ Tensor Module::run_forward_hooks(const Tensor& input, Tensor output) const {
 }
 
 Tensor Layer::operator()(Tensor input) {
+  const detail::ModuleCall call(*this);
   if (hooks_.empty()) return forward(std::move(input));  // so that its buffer can be reused
   input = run_forward_pre_hooks(std::move(input));
   return run_forward_hooks(input, forward(input));

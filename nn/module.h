@@ -8,6 +8,12 @@
 
 #include "tally/engine/autograd/function.h"
 #include "tally/engine/tensor/tensor.h"
+#include "tally/nn/live_modules.h"
+
+namespace tally::detail {
+class ModuleCall;
+class Walk;
+}  // namespace tally::detail
 
 namespace tally::nn {
 
@@ -36,8 +42,9 @@ class Visitor {
 };
 
 // A copyable value that lists its members in `visit`. A copy shares the original's tensors, as a copied Tensor does,
-// so training one trains both. clone() gives a module with tensors of its own.
-class Module {
+// so training one trains both. clone() gives a module with tensors of its own. Leaving out a member that has
+// parameters or buffers is an error, and one without them still follows train() and eval().
+class Module : public detail::LiveModule, public virtual detail::ModuleEnd {
  public:
   Module() = default;
   Module(const Module&) = default;
@@ -96,9 +103,13 @@ class Module {
 
  private:
   friend class Layer;
+  friend class detail::ModuleCall;
+  friend class detail::Walk;
   static constexpr std::size_t after_forward = 0, before_forward = 1;  // a hook's place in hooks_
 
-  bool training_ = true;
+  detail::ModuleFlag training_ = true;
+  detail::ModuleFlag has_own_mode_ = false;  // until train() or eval() reaches it, it has its caller's
+  detail::ModuleFlag is_listed_ = false;     // a walk has reached it, and found nothing left out
   detail::HookList hooks_;
 };
 

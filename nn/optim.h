@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,11 @@ struct StateList {
 
 class Optimizer {
  public:
+  // Schedules follow an optimizer that is moved into a new one, and stay with one that is copied or assigned to.
+  Optimizer(const Optimizer& other) : name_(other.name_), parameters_(other.parameters_) {}
+  Optimizer(Optimizer&& other) noexcept;
+  Optimizer& operator=(const Optimizer& other);
+  Optimizer& operator=(Optimizer&& other) noexcept;
   virtual ~Optimizer() = default;
 
   // Updates each parameter that has a gradient, in place, so a graph that saved one can no longer be differentiated.
@@ -51,11 +57,14 @@ class Optimizer {
   void check_listed_settings() const;
 
  private:
+  friend class LRScheduler;
+
   StateList checked_state() const;
   double& listed_lr() const;
 
   std::string name_;
   Tensors parameters_;
+  std::shared_ptr<Optimizer*> address_;  // made by its first schedule, and held weakly by each
 };
 
 struct SGDOptions {

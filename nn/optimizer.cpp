@@ -54,7 +54,26 @@ Optimizer::Optimizer(const char* name, Tensors parameters) : name_(name), parame
     if (!seen.insert(parameter.ref().object()).second) {
       detail::fail(name, "expected each parameter once, got one of shape {} twice", parameter.sizes());
     }
+    detail::impl(parameter).has_optimizer = true;
   }
+}
+
+Optimizer::Optimizer(Optimizer&& other) noexcept
+    : name_(std::move(other.name_)), parameters_(std::move(other.parameters_)), address_(std::move(other.address_)) {
+  if (address_) *address_ = this;
+}
+
+Optimizer& Optimizer::operator=(const Optimizer& other) {
+  name_ = other.name_;
+  parameters_ = other.parameters_;
+  return *this;
+}
+
+Optimizer& Optimizer::operator=(Optimizer&& other) noexcept {
+  name_ = std::move(other.name_);
+  parameters_ = std::move(other.parameters_);
+  other.address_.reset();  // its schedules would set a rate that nothing uses
+  return *this;
 }
 
 void Optimizer::zero_grad() const {

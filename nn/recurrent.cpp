@@ -6,9 +6,11 @@
 #include "tally/engine/tensor/checks.h"
 #include "tally/engine/tensor/impl.h"
 #include "tally/nn/construction.h"
+#include "tally/nn/functional.h"
 #include "tally/nn/functional/lstm_gates.h"
 #include "tally/nn/gru.h"
 #include "tally/nn/lstm.h"
+#include "tally/nn/members.h"
 
 namespace tally {
 namespace detail {
@@ -42,6 +44,7 @@ void Recurrent::visit(nn::Visitor& visitor) {
 }
 
 Tensor Recurrent::run(const Tensor& given, Tensors& states) {
+  const ModuleCall call(*this);
   const Tensor input = run_forward_pre_hooks(given);
   const Cell& first = cells_.front();
   for (const Tensor& state : states) check_alike(name_, input, {&first.weight_ih, &state});

@@ -8,10 +8,18 @@
 
 namespace tally::optim {
 
-LRScheduler::LRScheduler(Optimizer& optimizer) : optimizer_(&optimizer), base_lr_(optimizer.get_lr()) {}
+LRScheduler::LRScheduler(Optimizer& optimizer) : base_lr_(optimizer.get_lr()) {
+  if (!optimizer.address_) optimizer.address_ = std::make_shared<Optimizer*>(&optimizer);
+  optimizer_ = optimizer.address_;
+}
 
 void LRScheduler::step() {
-  optimizer_->set_lr(next_lr(last_epoch_ + 1, optimizer_->get_lr()));
+  const std::shared_ptr<Optimizer*> address = optimizer_.lock();
+  if (!address) {
+    detail::fail("LRScheduler", "expected the schedule's optimizer to outlive it, got one that no longer exists");
+  }
+  Optimizer& optimizer = **address;
+  optimizer.set_lr(next_lr(last_epoch_ + 1, optimizer.get_lr()));
   ++last_epoch_;
 }
 

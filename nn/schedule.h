@@ -12,7 +12,7 @@ class LRScheduler {
  public:
   virtual ~LRScheduler() = default;
 
-  void step();
+  void step();                                             // throws if the optimizer is gone
   std::int64_t last_epoch() const { return last_epoch_; }  // the calls of step() so far
 
   // How far it has come. The rate itself is in the optimizer's state.
@@ -20,14 +20,14 @@ class LRScheduler {
   void load_state_dict(const nn::StateDict& state);
 
  protected:
-  explicit LRScheduler(Optimizer& optimizer);  // which must outlive it
+  explicit LRScheduler(Optimizer& optimizer);
 
   // The rate for `epoch`, which counts from 1, given that of the epoch before.
   virtual double next_lr(std::int64_t epoch, double lr) const = 0;
   double base_lr() const { return base_lr_; }  // the rate at the start
 
  private:
-  Optimizer* optimizer_;
+  std::weak_ptr<Optimizer*> optimizer_;
   double base_lr_;
   std::int64_t last_epoch_ = 0;
 };

@@ -175,3 +175,19 @@ TEST_CASE("frozen parameters count as parameters") {
   CHECK(memory_breakdown(device).parameters == 2 * 440 + 20);
   CHECK(memory_breakdown(device).other_tensors == 0);
 }
+
+TEST_CASE("a schedule follows an optimizer that moves, and throws once it is gone") {
+  optim::SGD first({leaf({1})}, {.lr = 1});
+  optim::StepLR schedule(first, 1, 0.5);
+  const optim::SGD copy = first;
+  auto moved = std::make_unique<optim::SGD>(std::move(first));
+  schedule.step();
+  CHECK(moved->get_lr() == 0.5);
+  CHECK(copy.get_lr() == 1);
+  *moved = copy;
+  schedule.step();
+  CHECK(moved->get_lr() == 0.5);
+  moved.reset();
+  CHECK_ERROR(schedule.step(), "expected the schedule's optimizer to outlive it");
+  CHECK(schedule.last_epoch() == 2);
+}
