@@ -96,3 +96,46 @@ TEST_CASE("will_it_fit says when nothing fits, when everything does, and when it
   CHECK_ERROR(will_it_fit(std::ref(step), 1, {.batch_size = 0}), "batch_size of 1 or more");
   CHECK_ERROR(will_it_fit(std::ref(step), 1, {.min_batch_size = 3, .max_batch_size = 2}), "got 3 and 2");
 }
+
+TEST_CASE("will_it_fit waits for the optimizer where gradients are accumulated") {
+  const Device device = "meta:26";
+  nn::Linear net(9000, 9000), head(9000, 1);  // 309 MiB; with gradients and Adam's state, 1,236 MiB
+  net.to(device);
+  head.to(device);
+  optim::Adam optimizer(net.parameters()), every_call(head.parameters());
+  const int period = GENERATE(2, 32, 1024);
+  const bool clears_first = GENERATE(false, true), has_two_optimizers = GENERATE(false, true);
+  int calls = 0;
+  const auto step = [&](std::int64_t batch_size) {
+    if (clears_first && calls % period == 0) optimizer.zero_grad();
+    head(net(randn({batch_size, 9000}, {.device = device}))).sum().backward();
+    if (has_two_optimizers) every_call.step();
+    every_call.zero_grad();
+    if (++calls % period != 0) return;
+    optimizer.step();
+    if (!clears_first) optimizer.zero_grad();
+  };
+  const FitOptions options = {.min_batch_size = 8, .max_batch_size = 8, .steps = 2, .device = device};
+  const FitReport report = will_it_fit(step, parse_bytes("1GiB"), options);
+  CHECK_FALSE(report.fits);
+  CHECK(report.peak.optimizer_state >= std::int64_t{8} * 9000 * 9000);
+  CHECK(will_it_fit(step, parse_bytes("2GiB"), options).fits);
+}
+
+TEST_CASE("will_it_fit refuses gradients that only pile up, and accepts those that are dropped or not trained") {
+  const Device device = "meta:27";
+  nn::Sequential net(nn::Linear(4, 4), nn::Linear(4, 1));
+  net.to(device);
+  const auto fits = [&](const std::function<void()>& update) {
+    const auto step = [&](std::int64_t batch_size) {
+      net(ones({batch_size, 4}, {.device = device})).sum().backward();
+      update();
+    };
+    return will_it_fit(step, fit_limit, {.max_batch_size = 2, .device = device}).fits;
+  };
+  CHECK_ERROR(fits([] {}), "expected the optimizer to run, got gradients that piled up for 1024 calls");
+  CHECK(fits([&] { net.zero_grad(); }));
+  CHECK(fits([&] { net[0].parameters()[0].data() -= net[0].parameters()[0].grad(); }));
+  optim::SGD of_the_head(net[1].parameters());
+  CHECK(fits([&] { of_the_head.step(); }));
+}
