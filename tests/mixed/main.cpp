@@ -133,6 +133,5 @@ int main(int argc, char** argv) {
   std::cout << right << " of " << loops << " verdicts are right, with " << counts[false_alarm] << " false alarms and "
             << counts[wrong_verdict] << " leaks misjudged. The true line is the only finding in " << counts[right_leak]
             << " of " << leaky << " leaks.\n";
-  const int by_chance = loops < 1000 && loops > 1 ? 2 : 0;  // a short run may have more than its share of the misses
-  return 100 * (right + by_chance) >= 99 * loops && 100 * counts[right_leak] >= 95 * leaky ? 0 : 1;
+  return 100 * right >= 99 * loops && 100 * counts[right_leak] >= 95 * leaky ? 0 : 1;
 }

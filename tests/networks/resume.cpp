@@ -112,6 +112,26 @@ TEST_CASE("Training that is saved and resumed equals training straight through, 
   }
 }
 
+// Release 2 wrote these files after 8 steps, and `later` after 5 more. Every release must read them: never edit them.
+TEST_CASE("A run that release 2 saved opens whole, and resumes as it did there", "[resume]") {
+  const std::string stored = TALLY_TESTS_DIR "/stored/release2";
+  TrainingRun run(maker<optim::AdamW>(optim::AdamWOptions{}));
+  run.load(stored);
+  const ScratchFolder folder;
+  save_run(run, folder);
+  for (const auto& [name, state] : run.states()) {
+    CAPTURE(name);
+    CHECK((contents_of(folder.path() + "/" + name) == contents_of(stored + "/" + name)));
+  }
+  run.train(5);
+  for (const auto& [name, value] : load_safetensors(stored + "/later")) {
+    CAPTURE(name);
+    // BatchNorm cancels the first bias, so its gradient is rounding error, which differs from one processor to another.
+    if (name == "0.bias" || name == "1.running_mean") continue;
+    CHECK(allclose(run.net.state_dict().at(name), value, {.atol = 1e-5}));
+  }
+}
+
 TEST_CASE("An optimizer loads a copy of a state, in its parameters' type and on their device", "[resume]") {
   const Tensor p = ones(3, {.requires_grad = true});
   optim::RMSprop source({p}, {.lr = 0.25, .centered = true});
