@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tallygrad VERSION 0.1.0 DESCRIPTION "An autograd engine that keeps a tally of every byte" LANGUAGES CXX)
+project(tallygrad VERSION 0.2.0 DESCRIPTION "An autograd engine that keeps a tally of every byte" LANGUAGES CXX)
 
 option(TALLY_NATIVE "Build the CPU kernels for this machine's instruction set" ON)
 option(TALLY_SCENARIOS "Build the scenarios and the tally command" ${PROJECT_IS_TOP_LEVEL})

@@ -16,6 +16,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // the hooks that hold a watcher stay until the process ends
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
 
+  module.attr("version") = TALLY_VERSION;
+
   nb::class_<GrowthReport>(module, "Report")
       .def("to_json", &GrowthReport::to_json)
       .def("to_html", &GrowthReport::to_html)

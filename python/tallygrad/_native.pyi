@@ -3,6 +3,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+version: str
+
 class Error(ValueError): ...
 
 class Report:

@@ -19,6 +19,7 @@ def size(text: str) -> int:
 
 def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     top = argparse.ArgumentParser(prog="tallygrad", description="Finds what a PyTorch script keeps, and on which line.")
+    top.add_argument("--version", action="version", version=f"tallygrad {_native.version}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     command = commands.add_parser(
         "watch",

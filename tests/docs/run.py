@@ -138,7 +138,7 @@ class PageRun:
 
 def main():
     build = Path(sys.argv[1]).resolve()
-    pages = [Path(name).resolve() for name in sys.argv[2:]] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [Path(name).resolve() for name in sys.argv[2:]] or sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
     faults = [fault for page in pages for fault in broken_links(page)]
     blocks = {page: list(blocks_of(page)) for page in pages}
 
