@@ -27,10 +27,12 @@ TALLY_HOST_DEVICE T log_one_plus_exp(T x) {
   return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x));
 }
 
-// As in PyTorch, a prediction that is certain and wrong costs 100, and not infinity.
+// As in PyTorch, a prediction that is certain and wrong costs 100, and not infinity. The fma is written out because
+// compilers differ in which of the two products they would fuse.
 template <class T>
-TALLY_HOST_DEVICE T bce_floor(T logarithm) {
-  return logarithm < -100 ? T(-100) : logarithm;
+TALLY_HOST_DEVICE T cross_entropy_of(T probability, T target) {
+  const T log_yes = std::log(probability), log_no = std::log1p(-probability);
+  return std::fma(target - 1, log_no < -100 ? T(-100) : log_no, -target * (log_yes < -100 ? T(-100) : log_yes));
 }
 
 // SiLU and GELU's tanh form are both x * logistic(v): for SiLU, v is x; for GELU, it is this cubic.

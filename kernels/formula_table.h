@@ -58,7 +58,7 @@
   ROW(gelu_tanh,       1, real,   transcendental, a * logistic(gelu_logit<T>(a))) \
   ROW(gelu_tanh_grad,  2, real,   slope,          a * gated_slope(logistic(gelu_logit<T>(b)), b * gelu_logit_slope<T>(b))) \
   ROW(softplus,        3, real,   transcendental, a * b > c ? a : log_one_plus_exp(a * b) / b) \
-  ROW(bce,             2, real,   transcendental, (b - 1) * bce_floor(std::log1p(-a)) - b * bce_floor(std::log(a))) \
+  ROW(bce,             2, real,   transcendental, cross_entropy_of(a, b)) \
   ROW(bce_with_logits, 2, real,   transcendental, (1 - b) * a + log_one_plus_exp(-a)) \
   ROW(dropout_mask,    2, real,   algebraic,      a < b ? T(0) : 1 / (1 - b))
 // clang-format on
