@@ -49,7 +49,9 @@ get_target_property(analysis_sources tallygrad_analysis SOURCES)
 list(REMOVE_ITEM library_sources ${analysis_sources})
 add_library(tallygrad SHARED ${library_sources})
 add_library(tallygrad::tallygrad ALIAS tallygrad)
-set_target_properties(tallygrad PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Each minor version changes what its headers compile into a program.
+set_target_properties(tallygrad PROPERTIES VERSION ${PROJECT_VERSION}
+                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(tallygrad PUBLIC cxx_std_20)
 target_include_directories(tallygrad PUBLIC "$<BUILD_INTERFACE:${tally_include_dirs}>"
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -33,6 +33,7 @@ function(tally_library_again level)
   target_link_options(tallygrad-${level} PRIVATE $<TARGET_PROPERTY:tallygrad,LINK_OPTIONS>)
   set_target_properties(kernels-${level} tallygrad-${level} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
   set_target_properties(tallygrad-${level} PROPERTIES OUTPUT_NAME tallygrad VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/levels/${level}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/levels/${level}
     BUILD_WITH_INSTALL_RPATH ON)
 endfunction()
