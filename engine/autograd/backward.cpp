@@ -54,6 +54,7 @@ void Pass::set_targets(const Tensors& outputs, const Tensors& targets) {
 
 void Pass::seed(const Tensor& output, Tensor gradient) {
   const Edge& edge = edge_of(output, "output");
+  impl(output).storage->owner().is_unread = false;  // this is a use of it, though no kernel reads it
   if (!gradient.defined()) {
     if (output.numel() != 1) {
       fail(name_, "expected an output of one element, or a seed gradient, got shape {} and none", shape(output));

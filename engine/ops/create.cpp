@@ -19,16 +19,11 @@ Tensor create(const char* name, const Dims& sizes, const TensorOptions& options,
   return result;
 }
 
-// Where the type was left to default to f32, a whole number must not come out as another.
-void check_fits_f32(const char* name, std::int64_t whole) {
-  if (static_cast<long double>(static_cast<float>(whole)) == static_cast<long double>(whole)) return;
-  detail::fail(name, "expected an integer that f32 holds exactly, got {}. Give a dtype, such as DType::i64", whole);
-}
-
 Tensor filled(const char* name, const Dims& sizes, Operand value, const TensorOptions& options) {
   if (!detail::is_number(value)) detail::fail(name, "expected a number, got a tensor");
-  if (!options.dtype) check_fits_f32(name, detail::Access::number(value).integer);
-  Tensor result = create(name, sizes, options);
+  const auto& number = detail::Access::number(value);
+  if (!options.dtype) detail::check_fits_f32(name, number.integer);
+  Tensor result = create(name, sizes, options, number.dtype == DType::boolean ? DType::boolean : DType::f32);
   detail::cast(name, value, result.dtype());
   detail::launch_map(name, kernels::Formula::identity, result, {&value});
   return result;
@@ -52,6 +47,11 @@ Tensor converted(const char* name, const Tensor& values, const TensorOptions& op
 }
 
 }  // namespace
+
+void detail::check_fits_f32(const char* name, std::int64_t whole) {
+  if (static_cast<long double>(static_cast<float>(whole)) == static_cast<long double>(whole)) return;
+  fail(name, "expected an integer that f32 holds exactly, got {}. Give a dtype, such as DType::i64", whole);
+}
 
 Tensor detail::from_host(const void* values, std::size_t count, DType dtype, const Dims& sizes,
                          const TensorOptions& options) {

@@ -125,20 +125,23 @@ using detail::axis_of;
 using detail::fail;
 using detail::Lookup;
 
-Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
+Tensor Tensor::gather(std::int64_t dim, const detail::Indices& indices) const {
+  const Tensor& index = indices.tensor_;
   detail::check_index("gather", *this, index);
   const int d = detail::wrap_dim("gather", dim, this->dim());
   detail::check_within("gather", index, *this, d);
   const Tensor table = detail::corner(*this, index.sizes(), d);
   const Lookup lookup = Lookup::each(axis_of(table.sizes(), d), axis_of(index.sizes(), d).length);
-  return detail::gather("gather", table, index, lookup, index.sizes());
+  return indices.watch(detail::gather("gather", table, index, lookup, index.sizes()));
 }
 
-Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
+Tensor Tensor::index_select(std::int64_t dim, const detail::Indices& indices) const {
+  const Tensor& index = indices.tensor_;
   const int d = detail::check_list("index_select", *this, dim, index);
   Dims result = sizes();
   result[d] = index.numel();
-  return detail::gather("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result);
+  return indices.watch(
+      detail::gather("index_select", *this, index, Lookup::rows(axis_of(sizes(), d), index.numel()), result));
 }
 
 Tensor Tensor::scatter_(std::int64_t dim, const Tensor& index, Operand source) const {

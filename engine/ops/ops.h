@@ -14,7 +14,9 @@ namespace tally {
 
 namespace detail {
 Tensor from_host(const void* values, std::size_t count, DType dtype, const Dims& sizes, const TensorOptions& options);
-}
+// Where the type was left to default to f32, an integer must not come out as another.
+void check_fits_f32(const char* name, std::int64_t whole);
+}  // namespace detail
 
 Tensor empty(const Dims& sizes, const TensorOptions& options = {});
 Tensor full(const Dims& sizes, Operand value, const TensorOptions& options = {});
@@ -44,9 +46,13 @@ Tensor from_vector(const std::vector<T>& values, const Dims& sizes, TensorOption
 // A braced list is f32, unless the options say otherwise. A long double holds every digit of any type that is asked
 // for.
 Tensor from_vector(std::initializer_list<long double> values, const Dims& sizes, TensorOptions options = {});
-template <std::same_as<bool> T>
-Tensor from_vector(std::initializer_list<T> values, const Dims& sizes, const TensorOptions& options = {}) {
-  return from_vector(std::vector<bool>(values), sizes, options);
+template <std::integral T>
+Tensor from_vector(std::initializer_list<T> values, const Dims& sizes, TensorOptions options = {}) {
+  if (!options.dtype && !std::same_as<T, bool>) {
+    for (const T value : values) detail::check_fits_f32("from_vector", value);
+    options.dtype = DType::f32;
+  }
+  return from_vector(std::vector<T>(values), sizes, options);
 }
 
 // One generator serves the process. A seed gives the same numbers on every device and at every thread count.

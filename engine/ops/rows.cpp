@@ -62,15 +62,6 @@ Rows rows_of(const char* name, const Tensor& table, const Tensor& indices) {
 }
 
 }  // namespace
-
-Indices::~Indices() noexcept(false) {
-  const bool is_lost = copy_ && copy_.use_count() == 1 && copy_->was_written && copy_->is_unread;
-  if (!is_lost || std::uncaught_exceptions() > exceptions_) return;
-  fail("index",
-       "expected a use for the copy that x[indices] or x[mask] gives, got only a write to it, which does not reach x. "
-       "Write with x.index_put_(indices, values), as in x.index_put_(i, x[i] + 1) or x.index_put_(mask, 0)");
-}
-
 }  // namespace detail
 
 Tensor embedding(const Tensor& indices, const Tensor& weight) {
@@ -83,18 +74,16 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
 
 Tensor Tensor::operator[](const detail::Indices& indices) const {
   const detail::Rows rows = detail::rows_of("index", *this, indices.tensor_);
-  Tensor copy = detail::gather("index", *this, rows.index, rows.lookup, rows.sizes);
-  // With no values there is nothing to lose, and no kernel whose reading would show.
-  if (copy.numel() > 0 && device().type() != DeviceType::meta) {
-    indices.copy_ = detail::impl(copy).storage;
-    indices.copy_->is_unread = true;
-  }
-  return copy;
+  return indices.watch(detail::gather("index", *this, rows.index, rows.lookup, rows.sizes));
 }
 
 Tensor Tensor::index_put_(const Tensor& indices, Operand values) const {
   const char* name = "index_put_";
-  detail::cast(name, values, detail::impl(*this, name).dtype);
+  const DType own = detail::impl(*this, name).dtype;
+  if (!detail::is_number(values) && !is_floating_point(own) && detail::promoted_type(name, *this, values) != own) {
+    detail::fail(name, "expected values that {} can hold, got {}", own, detail::Access::tensor(values).dtype());
+  }
+  detail::cast(name, values, own);
   const Tensor source = detail::is_number(values) ? full({}, values, options()) : detail::Access::tensor(values);
   detail::check_same_device(name, *this, source);
   if (detail::impl(indices, name).dtype == DType::boolean && source.dim() == 0) {  // this needs no count of the rows

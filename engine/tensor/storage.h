@@ -23,6 +23,7 @@ class Storage final : public Object {
         block_(other->block_),
         owner_(other->owner_ ? other->owner_ : other) {}
   ~Storage() override {
+    if (is_unread && was_written) last_lost_write = serial();
     if (block_ && !owner_) runtime_.allocator.free(block_);
   }
 
@@ -41,6 +42,8 @@ class Storage final : public Object {
   // These two are kept on the owner, so that they see through Tensor::data().
   mutable std::atomic<bool> was_written = false;  // in place
   mutable std::atomic<bool> is_unread = false;    // a copy from x[indices] that nothing but a write to it has read
+  // The last such copy that this thread wrote to and dropped, by its serial number.
+  static inline constinit thread_local std::uint64_t last_lost_write = 0;
 
  private:
   Runtime& runtime_;

@@ -25,7 +25,6 @@ using Tensors = std::vector<Tensor>;
 
 namespace detail {
 class Indices;
-class Storage;
 struct TensorImpl;
 struct Access;
 
@@ -226,10 +225,10 @@ class Tensor {
   Tensor softmax(std::int64_t dim) const;
   Tensor log_softmax(std::int64_t dim) const;
 
-  Tensor gather(std::int64_t dim, const Tensor& index) const;
-  Tensor index_select(std::int64_t dim, const Tensor& index) const;
-  // A copy of the rows that i64 indices name, or of those where a bool mask over the first dimensions is true.
-  // A statement that only writes to that copy, such as `x[mask] += 1;`, throws.
+  // These three take a Tensor and give a copy. A statement that only writes to it, such as `x[mask] += 1;`, throws.
+  Tensor gather(std::int64_t dim, const detail::Indices& indices) const;
+  Tensor index_select(std::int64_t dim, const detail::Indices& indices) const;
+  // The rows that i64 indices name, or of those where a bool mask over the first dimensions is true.
   Tensor operator[](const detail::Indices& indices) const;
   // Draws positions along the last dimension, each as likely as its weight in this vector or matrix.
   Tensor multinomial(std::int64_t num_samples, bool replacement = false) const;
@@ -278,8 +277,8 @@ std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace detail {
 
-// The argument of x[indices]. As a temporary it lasts until the end of the caller's statement, and so can tell whether
-// the copy was written to and then dropped unread. That write was meant for x.
+// The argument of x[indices] and its like. As a temporary it lasts until the end of the caller's statement, and so can
+// tell whether the copy was written to and then dropped unread. That write was meant for x.
 class Indices {
  public:
   Indices(const Tensor& indices) : tensor_(indices) {}
@@ -290,8 +289,10 @@ class Indices {
  private:
   friend class tally::Tensor;
 
+  Tensor watch(Tensor copy) const;
+
   const Tensor& tensor_;
-  mutable Ref<Storage> copy_;
+  mutable std::uint64_t copy_ = 0;  // its storage's serial number, since a reference would keep it from being reused
   int exceptions_ = std::uncaught_exceptions();
 };
 

@@ -21,7 +21,9 @@ TEST_CASE("integers beyond 2^53 survive pow and clamp") {
   CHECK_ERROR(three.pow_(-1), "expected an exponent of 0 or more");
 }
 
-TEST_CASE("full refuses an integer that its default type would change") {
+TEST_CASE("full and a braced list refuse an integer that their default type would change") {
+  CHECK_ERROR(from_vector({1, 16'777'217}, {2}), "got 16777217");
+  CHECK(full({1}, true).dtype() == DType::boolean);
   CHECK_ERROR(full({1}, 16'777'217), "expected an integer that f32 holds exactly, got 16777217");
   CHECK(full({1}, 16'777'217, {.dtype = DType::i64}).item() == 16'777'217);
   CHECK(full({1}, 1 << 30).item() == 1 << 30);

@@ -37,6 +37,7 @@ TEST_CASE("what has no meaning for a mask is refused") {
   CHECK_ERROR(x.index_select(0, mask[0]), "expected i64 indices, got bool");
   CHECK_ERROR(x[mask[0]], "expected a mask in the shape of the first dimensions of [2, 3], got [3]");
   CHECK_ERROR(x.index_put_(mask, ones(4)), "expected values that broadcast to [6], got [4]");
+  CHECK_ERROR(arange(2).index_put_(arange(2), ones(2)), "expected values that i64 can hold, got f32");
   CHECK_ERROR(x[0].masked_fill_(mask, 0), "expected a mask that broadcasts to [3]");
 }
 
@@ -61,6 +62,8 @@ TEST_CASE("a write to the copy that indices or a mask give is refused, unless th
   CHECK_ERROR(x[rows].masked_fill_(ones(2) > 0, 1), "index_put_");
   CHECK_ERROR(x[rows].index_put_(arange(1), 1), "index_put_");
   CHECK_ERROR(nn::init::xavier_uniform_(x[rows]), "index_put_");
+  CHECK_ERROR(x.index_select(1, arange(1)).fill_(1), "index_copy_");
+  CHECK_ERROR(x[0].gather(0, arange(1)) += 1, "scatter_");
   CHECK_ERROR(x[rows].add_(1).view(3), "[view]");  // the first error is the one that is thrown
 
   const auto named = x[rows];
@@ -76,10 +79,19 @@ TEST_CASE("a write to the copy that indices or a mask give is refused, unless th
   CHECK(x[rows].add_(3).argmax().item() == 0);
   CHECK(roll_out(x[rows]) == 12);
   CHECK(x[x > 0].add_(1).sum().item() == 0);
+  CHECK_NOTHROW(weight[weight.argmax()].neg_().backward());
   CHECK_FALSE(x.any().item<bool>());
 
   x.index_put_(rows, x[rows] + 1);
   CHECK(values(x.sum(1)) == Values{2, 2, 0, 0});
+}
+
+TEST_CASE("the copy that indices give is reused like any temporary") {
+  const Tensor x = ones({4, 1 << 16}), rows = arange(4);
+  reset_peak_memory_stats();
+  const std::int64_t before = live_bytes();
+  const Tensor y = relu(x[rows]) * 2;
+  CHECK(memory_stats().requested_bytes.peak - before < 1.1 * 4 * y.numel());
 }
 
 TEST_CASE("a causal mask hides a later key, whatever it holds") {
