@@ -10,6 +10,8 @@
 namespace tally::detail {
 namespace {
 
+constinit thread_local const KeptForCheckpoints* innermost_kept = nullptr;
+
 struct Checkpoint final : Callback {
   void set_function(const std::function<Tensors(const Tensors&)>& original);
   Tensors arguments(Pass& pass) const;
@@ -23,6 +25,7 @@ struct Checkpoint final : Callback {
   std::string describe() const override { return "Checkpoint"; }
 
   std::function<Tensors(const Tensors&)> function;
+  std::shared_ptr<void> kept_alive = innermost_kept ? innermost_kept->owner : nullptr;
   Vector<Saved> inputs;  // the defined ones, whose slot is their position
   Vector<bool> requires_grad;
   Vector<Draw> draws;
@@ -119,6 +122,11 @@ Tensors run_first(const std::function<Tensors(const Tensors&)>& function, const 
 }
 
 }  // namespace
+
+KeptForCheckpoints::KeptForCheckpoints(std::shared_ptr<void> kept)
+    : owner(std::move(kept)), outer_(std::exchange(innermost_kept, this)) {}
+KeptForCheckpoints::~KeptForCheckpoints() { innermost_kept = outer_; }
+
 }  // namespace tally::detail
 
 namespace tally {

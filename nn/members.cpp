@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "tally/engine/autograd/grad_mode.h"
 #include "tally/engine/tensor/impl.h"
 
 namespace tally::detail {
@@ -66,40 +67,61 @@ std::vector<LeftOut> left_out_of(const std::vector<nn::Module*>& listed) {
   return found;
 }
 
-[[noreturn]] void fail_left_out(const nn::Module& owner, const nn::Module& member, const std::string& name,
-                                const Tensor& tensor, const char* advice) {
-  fail("visit",
-       "expected {} to list its {}, got a visit() without it, so its {} {} is never trained, moved or saved. {}",
-       type_name(typeid(owner)), type_name(typeid(member)), name, tensor.sizes(), advice);
+std::unordered_set<const Object*> tensors_of(const std::vector<nn::Module*>& modules) {
+  std::unordered_set<const Object*> tensors;
+  for (nn::Module* module : modules) {
+    visit_members(*module, [&](Member, const std::string&, Tensor& tensor) { tensors.insert(tensor.ref().object()); });
+  }
+  return tensors;
+}
+
+// A member's tensors may be listed without it, under other names or because they are tied.
+void check_among(const std::unordered_set<const Object*>& listed, const nn::Module& owner, nn::Module& member,
+                 const char* or_else) {
+  visit_members(member, [&](Member, const std::string& name, Tensor& tensor) {
+    if (listed.contains(tensor.ref().object())) return;
+    fail("visit",
+         "expected {} to list its {}, got a visit() without it, so its {} {} is never trained, moved or saved. Add "
+         "visitor.module(name, member) for it{}",
+         type_name(typeid(owner)), type_name(typeid(member)), name, tensor.sizes(), or_else);
+  });
+}
+
+// Whether it has tensors, and is neither a frozen model of its own nor one that is trained by other means.
+bool needs_an_owner(nn::Module& module) {
+  bool has_buffers = false, has_parameters = false, wants_training = false, is_trained = false;
+  visit_members(module, [&](Member member, const std::string&, Tensor& tensor) {
+    (member == Member::buffer ? has_buffers : has_parameters) = true;
+    wants_training |= tensor.requires_grad();
+    is_trained |= impl(tensor).training.optimizers > 0 || !tensor.is_leaf();
+  });
+  return !is_trained && (has_parameters ? wants_training : has_buffers);
 }
 
 }  // namespace
 
-class Walk {
- public:
-  // Where members lie never changes, so modules are checked only when one of them is new.
-  static void check(nn::Module& root) {
-    const std::vector<nn::Module*> listed = listed_modules(root);
-    if (std::ranges::all_of(listed, [](const nn::Module* module) -> bool { return module->is_listed_; })) return;
-    // A member's tensors may be listed without it, under other names or because they are tied.
-    std::unordered_set<const Object*> tensors;
-    visit_members(root, [&](Member, const std::string&, Tensor& tensor) { tensors.insert(tensor.ref().object()); });
-    for (const LeftOut& left : left_out_of(listed)) {
-      nn::Module &owner = *left.owner, &member = *left.member;
-      visit_members(member, [&](Member, const std::string& name, Tensor& tensor) {
-        if (tensors.contains(tensor.ref().object())) return;
-        fail_left_out(owner, member, name, tensor, "Add visitor.module(name, member) for it");
-      });
-    }
-    for (nn::Module* module : listed) module->is_listed_ = true;
+// Where members lie never changes, so modules are checked only when one of them is new.
+void Walk::check(nn::Module& root) {
+  const std::vector<nn::Module*> listed = listed_modules(root);
+  if (!std::ranges::all_of(listed, [](const nn::Module* module) -> bool { return module->is_checked_; })) {
+    const std::unordered_set<const Object*> tensors = tensors_of({&root});
+    for (const auto& [owner, member] : left_out_of(listed)) check_among(tensors, *owner, *member, "");
   }
-};
+  for (nn::Module* module : listed) {
+    module->is_checked_ = true;
+    if (module != &root) module->is_listed_ = true;
+  }
+}
+
+void Walk::check_as_new(nn::Module& copy) {
+  copy.is_checked_ = copy.is_listed_ = false;
+  check(copy);
+}
 
 void walk(nn::Module& root, const OnTensor& on_tensor, const std::function<void(nn::Module&)>& on_module) {
   Walk::check(root);
   const auto found = [&](Member member, const std::string& name, Tensor& tensor) {
     if (on_tensor) on_tensor(member, name, tensor);
-    impl(tensor).is_listed = true;
     // The breakdown has no other way to know one that never required grad.
     if (member == Member::parameter && tensor.is_leaf()) impl(tensor).is_parameter = true;
   };
@@ -107,34 +129,34 @@ void walk(nn::Module& root, const OnTensor& on_tensor, const std::function<void(
 }
 
 std::vector<nn::Module*> all_modules(nn::Module& root) {
-  walk(root, {});
+  Walk::check(root);
   std::vector<nn::Module*> modules = listed_modules(root);
   for (const LeftOut& left : left_out_of(modules))
     std::ranges::copy(listed_modules(*left.member), back_inserter(modules));
   return modules;
 }
 
-ModuleCall::ModuleCall(nn::Module& module) : module_(module), caller_(innermost_call) {
-  if (caller_ && !module.is_listed_) check_listed();
-  if (caller_ && !module.has_own_mode_) module.training_ = caller_->module_.training_;
+ModuleCall::ModuleCall(nn::Module* module)
+    : module_(module), outer_(innermost_call), training_(!module || mode_of(*module)) {
+  if (module && outer_ && !module->is_listed_ && is_grad_enabled()) check_listed();
   innermost_call = this;
 }
 
-ModuleCall::~ModuleCall() { innermost_call = caller_; }
+ModuleCall::~ModuleCall() { innermost_call = outer_; }
+
+bool ModuleCall::mode_of(const nn::Module& module) {
+  return module.has_own_mode_ || !innermost_call ? static_cast<bool>(module.training_) : innermost_call->training_;
+}
 
 void ModuleCall::check_listed() const {
-  const ModuleCall* listed_caller = caller_;
-  while (listed_caller && !listed_caller->module_.is_listed_) listed_caller = listed_caller->caller_;
-  if (!listed_caller) return;  // nothing has been trained, moved or saved through visit() yet
-  visit_members(module_, [&](Member member, const std::string& name, Tensor& tensor) {
-    const TensorImpl& self = impl(tensor);
-    if (self.is_listed || self.has_optimizer || (member == Member::parameter && !tensor.requires_grad())) return;
-    for (const ModuleCall* call = caller_; call; call = call->caller_) walk(call->module_, {});  // it may be new there
-    if (self.is_listed) return;
-    fail_left_out(caller_->module_, module_, name, tensor,
-                  "Add visitor.module(name, member) for it or, if it is no part of the model, call its "
-                  "requires_grad_(false)");
-  });
+  std::vector<nn::Module*> callers;
+  for (const ModuleCall* call = outer_; call && call->module_; call = call->outer_) callers.push_back(call->module_);
+  // Until a caller is walked, nothing has been trained, moved or saved through its visit().
+  const auto is_walked = [](const nn::Module* caller) -> bool { return caller->is_checked_; };
+  if (std::ranges::none_of(callers, is_walked) || !needs_an_owner(*module_)) return;
+  for (nn::Module* caller : callers) Walk::check(*caller);  // it may be a new member, which this marks as listed
+  check_among(tensors_of(callers), *callers[0], *module_,
+              " or, if it is no part of the model, call its requires_grad_(false)");
 }
 
 }  // namespace tally::detail

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "tally/engine/autograd/grad_mode.h"
+#include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/impl.h"
 #include "tally/nn/members.h"
 
@@ -29,6 +30,7 @@ void detail::unshare_members(nn::Module& copy, const nn::Module& original) {
     }
     tensor = own;
   });
+  Walk::check_as_new(copy);  // a member that was left out because it is tied would be tied to the original
 }
 
 namespace nn {
@@ -90,6 +92,8 @@ void Module::zero_grad() const {
   for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }
 
+bool Module::is_training() const { return detail::as_first_run(detail::ModuleCall::mode_of(*this)); }
+
 void Module::train(bool training) {
   for (Module* module : detail::all_modules(*this)) {
     module->training_ = training;
@@ -107,6 +111,7 @@ void Module::to(DType dtype) {
 }
 
 Tensor Module::run_forward_pre_hooks(Tensor input) const {
+  const detail::ModuleCall none(nullptr);  // what a hook calls is no member
   for (const Ref<detail::Hook>& hook : hooks_.on(before_forward)) {
     if (Tensor replacement = hook->call({}, input); replacement.defined()) input = std::move(replacement);
   }
@@ -114,6 +119,7 @@ Tensor Module::run_forward_pre_hooks(Tensor input) const {
 }
 
 Tensor Module::run_forward_hooks(const Tensor& input, Tensor output) const {
+  const detail::ModuleCall none(nullptr);
   for (const Ref<detail::Hook>& hook : hooks_.on(after_forward)) {
     if (Tensor replacement = hook->call(input, output); replacement.defined()) output = std::move(replacement);
   }
@@ -121,7 +127,7 @@ Tensor Module::run_forward_hooks(const Tensor& input, Tensor output) const {
 }
 
 Tensor Layer::operator()(Tensor input) {
-  const detail::ModuleCall call(*this);
+  const detail::ModuleCall call(this);
   if (hooks_.empty()) return forward(std::move(input));  // so that its buffer can be reused
   input = run_forward_pre_hooks(std::move(input));
   return run_forward_hooks(input, forward(input));

@@ -77,7 +77,7 @@ class Module : public detail::LiveModule, public virtual detail::ModuleEnd {
   void requires_grad_(bool requires_grad = true) const;  // false freezes every parameter
   void train(bool training = true);
   void eval() { train(false); }
-  bool is_training() const { return training_; }
+  bool is_training() const;  // until train() or eval() reaches it, it has the mode of the layer that calls it
 
   // Each parameter keeps its identity, so optimizers and hooks stay attached. Integer buffers keep their type.
   void to(Device device);
@@ -107,9 +107,9 @@ class Module : public detail::LiveModule, public virtual detail::ModuleEnd {
   friend class detail::Walk;
   static constexpr std::size_t after_forward = 0, before_forward = 1;  // a hook's place in hooks_
 
-  detail::ModuleFlag training_ = true;
-  detail::ModuleFlag has_own_mode_ = false;  // until train() or eval() reaches it, it has its caller's
-  detail::ModuleFlag is_listed_ = false;     // a walk has reached it, and found nothing left out
+  detail::ModuleFlag training_ = true, has_own_mode_ = false;
+  detail::ModuleFlag is_checked_ = false;  // a walk has reached it, and found no member left out
+  detail::ModuleFlag is_listed_ = false;   // by another module's visit()
   detail::HookList hooks_;
 };
 

@@ -33,6 +33,7 @@ void update_all(const char* name, const Tensors& parameters, Kernel kernel, Desc
     detail::launch(name, values.device(), kernel, describe(i, values, gradient));
     if (!values.is_same(parameter)) detail::copy_elements(name, parameter, values);
     op.wrote(parameter);
+    detail::impl(parameter).training.was_stepped = true;
   }
 }
 
@@ -46,6 +47,7 @@ void descend_all(const Tensors& parameters, const Options& options, Direction di
     if (!gradient.defined()) continue;
     if (options.weight_decay != 0) gradient = gradient + options.weight_decay * parameter;
     parameter -= options.lr * direction(i, parameter, gradient);
+    detail::impl(parameter).training.was_stepped = true;
   }
 }
 

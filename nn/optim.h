@@ -29,12 +29,12 @@ struct StateList {
 
 class Optimizer {
  public:
-  // Schedules follow an optimizer that is moved into a new one, and stay with one that is copied or assigned to.
-  Optimizer(const Optimizer& other) : name_(other.name_), parameters_(other.parameters_) {}
+  // Schedules follow an optimizer that is moved. They stay with one that is copied, or is assigned one that has none.
+  Optimizer(const Optimizer& other);
   Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(const Optimizer& other);
   Optimizer& operator=(Optimizer&& other) noexcept;
-  virtual ~Optimizer() = default;
+  virtual ~Optimizer();
 
   // Updates each parameter that has a gradient, in place, so a graph that saved one can no longer be differentiated.
   virtual void step() = 0;
@@ -59,6 +59,7 @@ class Optimizer {
  private:
   friend class LRScheduler;
 
+  void replace_parameters(Tensors parameters) noexcept;
   StateList checked_state() const;
   double& listed_lr() const;
 

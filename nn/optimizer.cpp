@@ -43,10 +43,10 @@ std::string owner_of(const nn::StateDict& state) {
 
 }  // namespace
 
-Optimizer::Optimizer(const char* name, Tensors parameters) : name_(name), parameters_(std::move(parameters)) {
-  if (parameters_.empty()) detail::fail(name, "expected at least one parameter, got none");
+Optimizer::Optimizer(const char* name, Tensors parameters) : name_(name) {
+  if (parameters.empty()) detail::fail(name, "expected at least one parameter, got none");
   std::unordered_set<const Object*> seen;
-  for (const Tensor& parameter : parameters_) {
+  for (const Tensor& parameter : parameters) {
     detail::check_floating(name, parameter);
     if (!parameter.is_leaf()) {
       detail::fail(name, "expected leaf tensors, got the result of {}", parameter.grad_fn_name());
@@ -54,26 +54,32 @@ Optimizer::Optimizer(const char* name, Tensors parameters) : name_(name), parame
     if (!seen.insert(parameter.ref().object()).second) {
       detail::fail(name, "expected each parameter once, got one of shape {} twice", parameter.sizes());
     }
-    detail::impl(parameter).has_optimizer = true;
   }
+  replace_parameters(std::move(parameters));
 }
 
-Optimizer::Optimizer(Optimizer&& other) noexcept
-    : name_(std::move(other.name_)), parameters_(std::move(other.parameters_)), address_(std::move(other.address_)) {
-  if (address_) *address_ = this;
-}
+Optimizer::Optimizer(const Optimizer& other) { *this = other; }
+Optimizer::Optimizer(Optimizer&& other) noexcept { *this = std::move(other); }
+Optimizer::~Optimizer() { replace_parameters({}); }
 
 Optimizer& Optimizer::operator=(const Optimizer& other) {
   name_ = other.name_;
-  parameters_ = other.parameters_;
+  replace_parameters(other.parameters_);
   return *this;
 }
 
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept {
-  name_ = std::move(other.name_);
-  parameters_ = std::move(other.parameters_);
-  other.address_.reset();  // its schedules would set a rate that nothing uses
+  name_.swap(other.name_);
+  parameters_.swap(other.parameters_);
+  if (other.address_) address_ = std::exchange(other.address_, nullptr);
+  if (address_) *address_ = this;
   return *this;
+}
+
+void Optimizer::replace_parameters(Tensors parameters) noexcept {
+  for (const Tensor& parameter : parameters) ++detail::impl(parameter).training.optimizers;
+  for (const Tensor& parameter : parameters_) --detail::impl(parameter).training.optimizers;
+  parameters_ = std::move(parameters);
 }
 
 void Optimizer::zero_grad() const {

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <vector>
 
+#include "tally/nn/checkpoint.h"
 #include "tally/nn/module.h"
 
 namespace tally {
@@ -49,8 +50,10 @@ class DataParallel : public Layer {
 
   Tensor forward(Tensor input) override {
     Tensors parts = scatter(input, devices_);
-    std::vector<M> replicas = replicate(module, {devices_.begin(), devices_.begin() + std::ssize(parts)});
-    return gather(parallel_apply(replicas, std::move(parts)), devices_[0]);
+    const auto replicas =
+        std::make_shared<std::vector<M>>(replicate(module, {devices_.begin(), devices_.begin() + std::ssize(parts)}));
+    const detail::KeptForCheckpoints kept(replicas);
+    return gather(parallel_apply(*replicas, std::move(parts)), devices_[0]);
   }
   void visit(Visitor& visitor) override { visitor.module("module", module); }
 

@@ -44,7 +44,7 @@ void Recurrent::visit(nn::Visitor& visitor) {
 }
 
 Tensor Recurrent::run(const Tensor& given, Tensors& states) {
-  const ModuleCall call(*this);
+  const ModuleCall call(this);
   const Tensor input = run_forward_pre_hooks(given);
   const Cell& first = cells_.front();
   for (const Tensor& state : states) check_alike(name_, input, {&first.weight_ih, &state});

@@ -32,7 +32,7 @@ struct FitReport {
 
 // Runs `step` on the meta device at several batch sizes, and predicts which fit in `limit` bytes. The model and the
 // batch must be on that device, where all that is alive counts. No other thread may use the device meanwhile.
-// Where gradients are accumulated, all the calls up to the optimizer's update count as one step.
+// All the calls that it takes for every optimizer to run count as one step.
 FitReport will_it_fit(const std::function<void(std::int64_t batch_size)>& step, std::int64_t limit,
                       const FitOptions& options = {});
 

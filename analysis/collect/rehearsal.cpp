@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "tally/analysis/collect/update_cycle.h"
 #include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/storage.h"
 
@@ -60,7 +59,7 @@ void Rehearsal::memory_event(Device /*device*/, Action action, std::uintptr_t ad
 
 Rehearsal::Trace Rehearsal::record(std::int64_t batch_size, int steps) {
   recorded_.clear();
-  for (int i = 0; i < steps; ++i) run_until_updated([&] { step_(batch_size); }, options_.device);
+  for (int i = 0; i < steps; ++i) cycle_.run([&] { step_(batch_size); });
   return std::exchange(recorded_, {});
 }
 

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "tally/analysis/collect/fit.h"
+#include "tally/analysis/collect/update_cycle.h"
 #include "tally/engine/memory/runtime.h"
 #include "tally/engine/tensor/tensor.h"
 
@@ -46,6 +47,7 @@ class Rehearsal final : MemoryObserver {
 
   const std::function<void(std::int64_t)>& step_;
   FitOptions options_;
+  UpdateCycle cycle_{options_.device};
   Runtime& runtime_;
   std::optional<std::int64_t> outer_limit_;
   bool outer_caching_;

@@ -42,7 +42,7 @@ void accumulate(const Tensor& receiver, const Tensor& gradient) {
     replaced = self.exchange_grad(self.grad + gradient);
   } else {
     self.grad.add_(gradient);
-    ++self.gradients_summed;
+    ++self.training.gradients_summed;
   }
 }
 

@@ -19,14 +19,15 @@ void set_generator(std::uint64_t seed, std::uint64_t draws) {
 
 detail::DrawLog* detail::DrawLog::enter(DrawLog* log) { return std::exchange(innermost_log, log); }
 
-detail::Draw detail::DrawLog::next(DrawLog* log) {
-  if (!log) return {random_seed, random_draws++};
-  if (log->record_) return log->record_->emplace_back(next(log->outer_));
+detail::Draw detail::DrawLog::next(DrawLog* log, std::optional<Draw> given) {
+  if (!log) return given ? *given : Draw{random_seed, random_draws++};
+  if (log->record_) return log->record_->emplace_back(next(log->outer_, given));
   return log->replayed_ < log->replay_->size() ? (*log->replay_)[log->replayed_++] : Draw();
 }
 
 detail::Draw detail::next_draw() { return DrawLog::next(innermost_log); }
 bool detail::is_replaying() { return DrawLog::replays(innermost_log); }
+bool detail::as_first_run(bool setting) { return DrawLog::next(innermost_log, Draw{.number = setting}).number != 0; }
 
 void manual_seed(std::uint64_t seed) { set_generator(seed, 0); }
 

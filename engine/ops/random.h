@@ -18,6 +18,8 @@ struct Draw {
 Draw next_draw();
 // Whether this thread is running a checkpoint's function again.
 bool is_replaying();
+// A setting that may change before that second run, which then gets the value that the first had.
+bool as_first_run(bool setting);
 
 // Until the end of the scope, this thread's draws are recorded, or else replayed with the generator left alone.
 class DrawLog {
@@ -28,7 +30,7 @@ class DrawLog {
   DrawLog& operator=(const DrawLog&) = delete;
   ~DrawLog() { enter(outer_); }
 
-  static Draw next(DrawLog* log);
+  static Draw next(DrawLog* log, std::optional<Draw> given = {});  // with none given, the generator's
   static bool replays(const DrawLog* log) { return log && (log->replay_ || replays(log->outer_)); }
 
  private:

@@ -25,7 +25,7 @@ constinit SpinLock elements_lock;
 Tensor TensorImpl::exchange_grad(Tensor fresh) noexcept {
   if (grad.defined()) impl(grad).is_gradient.store(false, std::memory_order_relaxed);
   if (fresh.defined()) impl(fresh).is_gradient.store(true, std::memory_order_relaxed);
-  gradients_summed.store(fresh.defined() ? gradients_summed + 1 : 0, std::memory_order_relaxed);
+  training.gradients_summed.store(fresh.defined() ? training.gradients_summed + 1 : 0, std::memory_order_relaxed);
   return std::exchange(grad, std::move(fresh));
 }
 

@@ -17,6 +17,13 @@ struct ViewOrigin {
   std::uint32_t recorded_writes;  // the storage's, when the first view of this line was taken
 };
 
+// What tells will_it_fit when a parameter has been updated.
+struct TrainingNotes {
+  mutable std::atomic<bool> was_stepped = false;    // by a built-in optimizer
+  std::atomic<std::uint16_t> optimizers = 0;        // that are alive and have it
+  std::atomic<std::uint16_t> gradients_summed = 0;  // in its .grad() since that was last dropped; it may wrap
+};
+
 struct TensorImpl final : Object {
   TensorImpl(Ref<Storage> memory, const Layout& where, DType type)
       : Object(detail::EngineKind{ObjectKind::tensor}), storage(std::move(memory)), layout(where), dtype(type) {}
@@ -44,8 +51,7 @@ struct TensorImpl final : Object {
   DType dtype;
   // For the breakdown, which any thread may take at any time, and so cannot read `edge` or `grad`.
   std::atomic<bool> is_parameter = false, is_gradient = false;
-  std::atomic<bool> is_listed = false, has_optimizer = false;  // by a module's visit(), and by an optimizer
-  std::atomic<std::uint16_t> gradients_summed = 0;             // in `grad` since it was last dropped; it may wrap
+  TrainingNotes training;
   std::optional<ViewOrigin> view;
   Edge edge;  // its history; a tensor requires grad exactly if it has a node
   Tensor grad;

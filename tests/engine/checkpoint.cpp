@@ -239,3 +239,30 @@ TEST_CASE("the generator's state brings back the numbers that followed it") {
   CHECK_ERROR(set_rng_state(zeros(2)), "expected what get_rng_state() gives");
   CHECK_ERROR(set_rng_state(state.to("meta")), "on meta");
 }
+
+TEST_CASE("a checkpoint runs again in the mode that it first had") {
+  nn::Sequential block(nn::Dropout(), nn::Tanh());
+  const Tensor x = randn(64, {.requires_grad = true});
+  manual_seed(1);
+  const Tensor expected = grad({block(x).sum()}, {x})[0];
+  manual_seed(1);
+  const Tensor y = checkpoint([&](const Tensor& in) { return block(in); }, x);
+  block.eval();
+  CHECK(equal(grad({y.sum()}, {x})[0], expected));
+}
+
+TEST_CASE("a replica of DataParallel lives until its checkpoints have run") {
+  struct Net : nn::Layer {
+    Tensor forward(Tensor x) override {
+      return checkpoint([this](const Tensor& in) { return layer(in).tanh(); }, x);
+    }
+    void visit(nn::Visitor& visitor) override { visitor.module("layer", layer); }
+    nn::Linear layer{4, 4};
+  } net;
+  const Tensor x = randn({4, 4});
+  const Tensor expected = grad({net(x).sum()}, {net.layer.weight})[0];
+  nn::DataParallel parallel(net, {"cpu:0", "cpu:1"});
+  const Ledger before = ledger();
+  CHECK(allclose(grad({parallel(x).sum()}, {net.layer.weight})[0], expected, {.atol = 1e-6}));
+  CHECK((ledger().kinds == before.kinds));
+}

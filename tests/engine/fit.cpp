@@ -111,6 +111,7 @@ TEST_CASE("will_it_fit waits for the optimizer where gradients are accumulated")
     head(net(randn({batch_size, 9000}, {.device = device}))).sum().backward();
     if (has_two_optimizers) every_call.step();
     every_call.zero_grad();
+    net.weight.data().clamp_(-1, 1);  // a write that is no update
     if (++calls % period != 0) return;
     optimizer.step();
     if (!clears_first) optimizer.zero_grad();
@@ -137,5 +138,19 @@ TEST_CASE("will_it_fit refuses gradients that only pile up, and accepts those th
   CHECK(fits([&] { net.zero_grad(); }));
   CHECK(fits([&] { net[0].parameters()[0].data() -= net[0].parameters()[0].grad(); }));
   optim::SGD of_the_head(net[1].parameters());
+  std::optional<optim::SGD> of_the_body(net[0].parameters());
+  CHECK_ERROR(fits([&] { of_the_head.step(); }), "no update of a parameter of shape [4");
+  CHECK(fits([&] { net.zero_grad(); }));
+  of_the_body.reset();
   CHECK(fits([&] { of_the_head.step(); }));
+}
+
+TEST_CASE("will_it_fit sees a network that is trained only in some calls") {
+  FineTuning always("meta:28"), seldom("meta:29");
+  int calls = 0;
+  const auto step = [&](std::int64_t batch_size) {
+    if (++calls % 7 == 0) seldom(batch_size);
+  };
+  CHECK(will_it_fit(step, fit_limit, {.device = seldom.device}).largest_batch_size ==
+        will_it_fit(std::ref(always), fit_limit, {.device = always.device}).largest_batch_size);
 }

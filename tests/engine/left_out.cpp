@@ -80,19 +80,24 @@ TEST_CASE("a neighbour, a pool and a member whose tensors are listed are not lef
   Forgetful tied(nn::Linear(8, 8, {.bias = false}));
   tied.extra.weight = tied.out.weight;
   CHECK(tied.parameters().size() == 2);
+  CHECK_ERROR(nn::clone(tied), "[visit]");
 }
 
 TEST_CASE("a layer that lies outside its owner is named when the owner calls it") {
-  nn::Linear other(8, 8);
+  nn::Sequential block(nn::Linear(8, 8), nn::BatchNorm1d(8));
+  nn::Sequential other = nn::clone(nn::Sequential(block, nn::ReLU()));
+  other.apply([](nn::Module&) {});  // to initialise or move it is not to list it
+  other.to(Device());
   Outsourcing net;
   net.layers = {&other};
   const Tensor x = ones({2, 8});
   net(x);  // nothing relies on visit() yet
   const optim::SGD optimizer(net.parameters());
-  CHECK_ERROR(net(x), "Outsourcing to list its tally::nn::Linear");
+  CHECK_ERROR(net(x), "Outsourcing to list its tally::nn::Sequential");
 
   SECTION("unless it is frozen") { other.requires_grad_(false); }
-  SECTION("or trained") { optim::SGD({other.weight, other.bias}); }
+  std::optional<optim::SGD> its_own;
+  SECTION("or trained") { its_own.emplace(other.parameters()); }
   CHECK_NOTHROW(net(x));
   net.out = nn::Linear(8, 8);  // new, and listed
   CHECK_NOTHROW(net(x));
@@ -106,9 +111,18 @@ TEST_CASE("a layer that lies outside its owner has the owner's mode, until it is
   net.layers = {&dropout};
   net.eval();
   CHECK(is_steady(std::ref(net)));
+  CHECK_FALSE(is_steady(std::ref(dropout)));  // only while the owner calls it
   net.train();
   CHECK_FALSE(is_steady(std::ref(net)));
   net.eval();
   dropout.train();
   CHECK_FALSE(is_steady(std::ref(net)));
+}
+
+TEST_CASE("what a hook calls is not taken for a member") {
+  nn::Sequential net(nn::Linear(8, 8));
+  nn::Linear probe(8, 2);
+  net[0].register_forward_hook([&](const Tensor&, const Tensor& output) { probe(output); });
+  net.eval();
+  CHECK_NOTHROW(net(ones({2, 8})));
 }

@@ -191,3 +191,15 @@ TEST_CASE("a schedule follows an optimizer that moves, and throws once it is gon
   CHECK_ERROR(schedule.step(), "expected the schedule's optimizer to outlive it");
   CHECK(schedule.last_epoch() == 2);
 }
+
+TEST_CASE("schedules keep to their own optimizers when those change places") {
+  std::vector<optim::SGD> optimizers = {optim::SGD({leaf({1})}, {.lr = 1}), optim::SGD({leaf({1})}, {.lr = 8})};
+  optim::StepLR first(optimizers[0], 1, 0.5), second(optimizers[1], 1, 0.5);
+  std::swap(optimizers[0], optimizers[1]);
+  first.step();
+  CHECK(optimizers[1].get_lr() == 0.5);
+  optimizers.erase(optimizers.begin());
+  CHECK_ERROR(second.step(), "to outlive it");
+  first.step();
+  CHECK(optimizers[0].get_lr() == 0.25);
+}
