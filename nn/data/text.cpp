@@ -15,7 +15,7 @@ namespace tally::data {
 namespace {
 
 constexpr std::int64_t first_word = Text::unknown + 1;
-constexpr std::int64_t largest_text = 1 << 30;  // bytes; reading takes about six times as many
+constexpr std::int64_t largest_text = 1 << 30;  // bytes; reading takes about eight times as many
 
 Text blank_text(const char* operation, const TextOptions& options, std::string source) {
   if (options.vocabulary <= first_word) {

@@ -33,15 +33,23 @@ constexpr std::string_view taken_as_windows_1252[] = {"",
                                                       "VISCII",
                                                       "MAC-CENTRALEUROPE"};
 
+// A few stray bytes make it damaged UTF-8, and not another encoding.
+bool is_mostly_utf8(std::string_view bytes) {
+  std::int64_t lead = 0;
+  while (!bytes.empty()) {
+    utf8proc_int32_t c = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &c);
+    lead += (size > 1) - (size < 0);
+    bytes.remove_prefix(std::max<utf8proc_ssize_t>(size, 1));
+  }
+  return lead >= 0;
+}
+
 std::string encoding_of(const DataFile& file, std::string_view bytes) {
   if (const std::string_view marked = marked_encoding(file); !marked.empty()) return std::string(marked);
-  // It would also take UTF-8 with a single accent for a code page, so it is asked only about what is not UTF-8.
   const std::size_t first = std::ranges::find_if(bytes, [](unsigned char byte) { return byte > 127; }) - bytes.begin();
-  const std::string_view sample = bytes.substr(first, 1 << 16);
-  utf8proc_int32_t character = 0;
-  if (utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(sample.data()), std::ssize(sample), &character) >= 0) {
-    return "UTF-8";
-  }
+  const std::string_view sample = bytes.substr(first, 1 << 20);
+  if (is_mostly_utf8(sample)) return "UTF-8";  // uchardet takes UTF-8 with a single accent for a code page
   const std::unique_ptr<uchardet, void (*)(uchardet_t)> detector(uchardet_new(), uchardet_delete);
   uchardet_handle_data(detector.get(), sample.data(), sample.size());
   uchardet_data_end(detector.get());
@@ -53,8 +61,10 @@ template <class Characters>
 void check_is_text(const DataFile& file, const Characters& characters) {
   for (const char32_t c : characters) {
     if (c >= '\a') continue;
-    file.reject("expected text, got binary data (the control character {}){}", static_cast<int>(c),
-                c == 0 ? "; if it is UTF-16 or UTF-32, save it with a byte-order mark, or as UTF-8" : "");
+    file.reject(
+        "expected text, got binary data (the control character {}); if it is UTF-16 or UTF-32, save it with a "
+        "byte-order mark, or as UTF-8",
+        static_cast<int>(c));
   }
 }
 

@@ -112,6 +112,7 @@ TEST_CASE("What is not text is refused by name and cause", "[text]") {
                                  {wide(u"no mark", false), "save it with a byte-order mark"},
                                  {"one\x81two", "the byte 0x81 in line 1"},
                                  {"été\nNo\xebl", "expected UTF-8, got the byte 0xeb in line 2"},
+                                 {"\xa9 Noël\nété", "expected UTF-8, got the byte 0xa9 in line 1"},
                                  {"été \xc3", "truncated"},
                                  {wide(u"\ufeffone\xd800two", false), "damaged"},
                                  {wide(u"\ufeffcut", false).substr(0, 7), "truncated"},
