@@ -3,6 +3,7 @@
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/checks.h"
+#include "tally/kernels/scalar.h"
 
 namespace tally {
 namespace {
@@ -19,11 +20,20 @@ Tensor create(const char* name, const Dims& sizes, const TensorOptions& options,
   return result;
 }
 
-Tensor filled(const char* name, const Dims& sizes, Operand value, const TensorOptions& options) {
+// The type of a tensor of this number. Where that is left to be f32, an integer must not come out as another.
+DType type_for(const char* name, const Operand& value, const TensorOptions& options) {
   if (!detail::is_number(value)) detail::fail(name, "expected a number, got a tensor");
+  if (options.dtype) return *options.dtype;
   const auto& number = detail::Access::number(value);
-  if (!options.dtype) detail::check_fits_f32(name, number.integer);
-  Tensor result = create(name, sizes, options, number.dtype == DType::boolean ? DType::boolean : DType::f32);
+  if (static_cast<long double>(static_cast<float>(number.integer)) != static_cast<long double>(number.integer)) {
+    detail::fail(name, "expected an integer that f32 holds exactly, got {}. Give a dtype, such as DType::i64",
+                 number.integer);
+  }
+  return number.dtype == DType::boolean ? DType::boolean : DType::f32;
+}
+
+Tensor filled(const char* name, const Dims& sizes, Operand value, const TensorOptions& options) {
+  Tensor result = create(name, sizes, options, type_for(name, value, options));
   detail::cast(name, value, result.dtype());
   detail::launch_map(name, kernels::Formula::identity, result, {&value});
   return result;
@@ -48,11 +58,6 @@ Tensor converted(const char* name, const Tensor& values, const TensorOptions& op
 
 }  // namespace
 
-void detail::check_fits_f32(const char* name, std::int64_t whole) {
-  if (static_cast<long double>(static_cast<float>(whole)) == static_cast<long double>(whole)) return;
-  fail(name, "expected an integer that f32 holds exactly, got {}. Give a dtype, such as DType::i64", whole);
-}
-
 Tensor detail::from_host(const void* values, std::size_t count, DType dtype, const Dims& sizes,
                          const TensorOptions& options) {
   check_shape("from_vector", sizes);
@@ -66,16 +71,22 @@ Tensor detail::from_host(const void* values, std::size_t count, DType dtype, con
   return converted("from_vector", result, options);
 }
 
-Tensor from_vector(std::initializer_list<long double> values, const Dims& sizes, TensorOptions options) {
-  options.dtype = options.dtype.value_or(DType::f32);
-  if (options.dtype == DType::f32) return from_vector(std::vector<float>(values.begin(), values.end()), sizes, options);
-  if (options.dtype != DType::i64)
-    return from_vector(std::vector<double>(values.begin(), values.end()), sizes, options);
-  for (const long double value : values) {
-    if (!(value >= -0x1p63 && value < 0x1p63))
-      detail::fail("from_vector", "expected values that fit i64, got {}", value);
-  }
-  return from_vector(std::vector<std::int64_t>(values.begin(), values.end()), sizes, options);
+Tensor from_vector(std::initializer_list<Operand> values, const Dims& sizes, TensorOptions options) {
+  const char* name = "from_vector";
+  DType dtype = values.size() == 0 ? options.dtype.value_or(DType::f32) : DType::boolean;
+  for (const Operand& value : values) dtype = detail::promote_types(dtype, type_for(name, value, options));
+  options.dtype = dtype;
+  Tensor result;
+  kernels::dispatch(dtype, [&]<class T>(T) {
+    std::vector<T> elements;
+    for (Operand value : values) {
+      detail::cast(name, value, dtype);
+      const auto& number = detail::Access::number(value);
+      elements.push_back(std::is_integral_v<T> ? static_cast<T>(number.integer) : static_cast<T>(number.real));
+    }
+    result = from_vector(elements, sizes, options);
+  });
+  return result;
 }
 
 Tensor empty(const Dims& sizes, const TensorOptions& options) { return create("empty", sizes, options); }

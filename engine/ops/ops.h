@@ -14,8 +14,6 @@ namespace tally {
 
 namespace detail {
 Tensor from_host(const void* values, std::size_t count, DType dtype, const Dims& sizes, const TensorOptions& options);
-// Where the type was left to default to f32, an integer must not come out as another.
-void check_fits_f32(const char* name, std::int64_t whole);
 }  // namespace detail
 
 Tensor empty(const Dims& sizes, const TensorOptions& options = {});
@@ -43,17 +41,8 @@ Tensor from_vector(const std::vector<T>& values, const Dims& sizes, TensorOption
     return from_vector(std::vector<Wide>(values.begin(), values.end()), sizes, options);
   }
 }
-// A braced list is f32, unless the options say otherwise. A long double holds every digit of any type that is asked
-// for.
-Tensor from_vector(std::initializer_list<long double> values, const Dims& sizes, TensorOptions options = {});
-template <std::integral T>
-Tensor from_vector(std::initializer_list<T> values, const Dims& sizes, TensorOptions options = {}) {
-  if (!options.dtype && !std::same_as<T, bool>) {
-    for (const T value : values) detail::check_fits_f32("from_vector", value);
-    options.dtype = DType::f32;
-  }
-  return from_vector(std::vector<T>(values), sizes, options);
-}
+// A braced list of numbers is f32, and one of bools is bool, unless the options say otherwise.
+Tensor from_vector(std::initializer_list<Operand> values, const Dims& sizes, TensorOptions options = {});
 
 // One generator serves the process. A seed gives the same numbers on every device and at every thread count.
 void manual_seed(std::uint64_t seed);

@@ -241,7 +241,7 @@ TEST_CASE("the generator's state brings back the numbers that followed it") {
 }
 
 TEST_CASE("a checkpoint runs again in the mode that it first had") {
-  nn::Sequential block(nn::Dropout(), nn::Tanh());
+  nn::Sequential block(nn::Dropout(0.5), nn::Tanh());
   const Tensor x = randn(64, {.requires_grad = true});
   manual_seed(1);
   const Tensor expected = grad({block(x).sum()}, {x})[0];

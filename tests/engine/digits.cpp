@@ -8,8 +8,9 @@ TEST_CASE("a braced list keeps the digits of the type that is asked for") {
   CHECK(from_vector({INT64_MAX}, {}, {.dtype = DType::i64}).item<std::int64_t>() == INT64_MAX);
   CHECK(from_vector({0.1}, {}).item<float>() == 0.1F);
   CHECK(from_vector({1, 2}, {2}).dtype() == DType::f32);
+  CHECK(from_vector<std::int64_t>({1, 2}, {2}).dtype() == DType::i64);
   CHECK(from_vector({}, {0}).numel() == 0);
-  CHECK_ERROR(from_vector({1e19}, {}, {.dtype = DType::i64}), "expected values that fit i64");
+  CHECK_ERROR(from_vector({1e19}, {}, {.dtype = DType::i64}), "expected a value that fits i64");
 }
 
 TEST_CASE("integers beyond 2^53 survive pow and clamp") {
