@@ -54,7 +54,7 @@ void Op::check_writable(const Tensor& target) {
          self.layout.sizes);
   }
   if (!is_grad_enabled()) return;
-  if (self.view && (self.view->base_requires_grad || recording())) {
+  if (self.view.is_view && (self.view.base_requires_grad || recording())) {
     fail(name_,
          "expected to write to a tensor of its own, got a view (shape {}) with gradients involved. Write to its base "
          "with select_scatter_, slice_scatter_, scatter_ or index_copy_, use the out-of-place form, clone() the view, "

@@ -17,7 +17,7 @@ inline Saved saved_from(int slot, const Tensor& value) {
 // A new tensor object on the value's memory. It has its history too if `owner`, the node that saved it, is given.
 inline Tensor tensor_from(const Saved& kept, Node* owner = nullptr) {
   auto value = make<TensorImpl>(kept.storage, kept.layout, kept.dtype);
-  value->view = ViewOrigin{true, kept.storage->recorded_writes};
+  value->view = {.is_view = true, .base_requires_grad = true, .recorded_writes = kept.storage->recorded_writes};
   if (owner) value->edge = kept.is_own_output ? Edge{Ref<Node>(owner), kept.edge.output} : kept.edge;
   return Access::wrap(std::move(value));
 }

@@ -90,7 +90,7 @@ Tensor Tensor::requires_grad_(bool wanted) const {
     leaf->outputs[0] = self.signature();
     leaf->add_receiver(self);
     self.edge = {std::move(leaf), 0};
-    self.view.reset();         // its history starts here, so its base's no longer matters
+    self.view = {};            // its history starts here, so its base's no longer matters
     self.is_parameter = true;  // also once it is frozen
   } else {
     if (!is_leaf()) fail("requires_grad_", "expected a leaf, got the result of {}. Use detach()", grad_fn_name());

@@ -14,14 +14,18 @@ enum MapSlot { slot_a, slot_b, slot_y };
 // A value of a higher kind does not fit in a type of a lower one, however wide.
 int kind_of(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::i64 ? 1 : 0; }
 
-DType computing_type(const Rule& rule, const Operand& a, const Operand& b) {
-  const DType dtype = promoted_type(rule.name, a, b);
-  if (kernels::takes(rule.formula, dtype)) return dtype;
+// For operands of a type that the formula does not take.
+[[gnu::cold, gnu::noinline]] DType substitute_type(const Rule& rule, DType dtype) {
   if (is_floating_point(dtype)) fail(rule.name, "expected bool or i64, got {}", dtype);
   if (kernels::takes(rule.formula, DType::i64)) {
     fail(rule.name, "expected numbers, got bool. Combine masks with ~, &, | and ^, or convert with to(DType::i64)");
   }
   return DType::f32;
+}
+
+DType computing_type(const Rule& rule, const Operand& a, const Operand& b) {
+  const DType dtype = promoted_type(rule.name, a, b);
+  return kernels::takes(rule.formula, dtype) ? dtype : substitute_type(rule, dtype);
 }
 
 int needs_of(const Rule& rule, const Op& op) {
@@ -77,7 +81,7 @@ Tensor recycled(const Tensor& operand) {
   TensorImpl& self = impl(operand);
   if (self.grad.defined() || self.frozen || (self.edge.node && self.edge.node->listeners())) return alias(operand);
   self.edge.node.reset();
-  self.view.reset();
+  self.view = {};
   return operand;
 }
 

@@ -51,7 +51,9 @@ Tensor alias(const Tensor& tensor, const Layout& layout) {
 Tensor view_of(const Tensor& base, const Layout& layout) {
   const TensorImpl& from = impl(base);
   Tensor result = alias(base, layout);
-  ViewOrigin& origin = impl(result).view.emplace(from.view.value_or(ViewOrigin{false, from.storage->recorded_writes}));
+  ViewOrigin& origin = impl(result).view;
+  origin =
+      from.view.is_view ? from.view : ViewOrigin{.is_view = true, .recorded_writes = from.storage->recorded_writes};
   origin.base_requires_grad |= static_cast<bool>(from.edge.node);
   return result;
 }
@@ -101,7 +103,7 @@ void replace_elements(const Tensor& leaf, const Tensor& elements) {
   self.storage = impl(elements).storage;
   self.layout = impl(elements).layout;
   self.dtype = impl(elements).dtype;
-  self.view.reset();
+  self.view = {};
   if (self.edge.node) self.edge.node->outputs[0] = self.signature();
 }
 

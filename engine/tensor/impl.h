@@ -13,14 +13,15 @@ namespace tally::detail {
 
 // A view holds the storage and never its base tensor, so it remembers the two things that it needs to know of it.
 struct ViewOrigin {
-  bool base_requires_grad;
-  std::uint32_t recorded_writes;  // the storage's, when the first view of this line was taken
+  bool is_view = false;  // in place of an optional, whose four more bytes would make every operation slower
+  bool base_requires_grad = false;
+  std::uint32_t recorded_writes = 0;  // the storage's, when the first view of this line was taken
 };
 
 // What tells will_it_fit when a parameter has been updated.
 struct TrainingNotes {
   mutable std::atomic<bool> was_stepped = false;    // by a built-in optimizer
-  std::atomic<std::uint16_t> optimizers = 0;        // that are alive and have it
+  std::atomic<std::uint8_t> optimizers = 0;         // that are alive and have it
   std::atomic<std::uint16_t> gradients_summed = 0;  // in its .grad() since that was last dropped; it may wrap
 };
 
@@ -37,11 +38,11 @@ struct TensorImpl final : Object {
   Device device() const { return storage->device(); }
   Signature signature() const { return {layout.sizes, dtype, device()}; }
   void* data() const {
-    if (storage->owner().is_unread) [[unlikely]]
+    if (storage->owner().is_unread.load(std::memory_order_relaxed)) [[unlikely]]
       storage->owner().is_unread = false;
     return storage->data() + (storage->data() ? layout.offset * element_size(dtype) : 0);
   }
-  bool is_stale() const { return view && view->recorded_writes != storage->recorded_writes; }
+  bool is_stale() const { return view.is_view && view.recorded_writes != storage->recorded_writes; }
 
   void list_edges(EdgeVisitor& visit) const override;
   std::string describe() const override;
@@ -52,7 +53,7 @@ struct TensorImpl final : Object {
   // For the breakdown, which any thread may take at any time, and so cannot read `edge` or `grad`.
   std::atomic<bool> is_parameter = false, is_gradient = false;
   TrainingNotes training;
-  std::optional<ViewOrigin> view;
+  ViewOrigin view;
   Edge edge;  // its history; a tensor requires grad exactly if it has a node
   Tensor grad;
   Ref<Node> frozen;  // its leaf node while it does not require grad: graphs and hooks still know it by that
@@ -92,7 +93,7 @@ inline Tensor alias(const Tensor& tensor) { return alias(tensor, impl(tensor).la
 Tensor view_of(const Tensor& base, const Layout& layout);
 // For an operation that ends with a view of its own temporary. Nobody else has that base, so the result is no view.
 inline Tensor unviewed(Tensor result) {
-  impl(result).view.reset();
+  impl(result).view = {};
   return result;
 }
 
