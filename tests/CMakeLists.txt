@@ -111,6 +111,8 @@ set_target_properties(pages PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_
 target_link_libraries(pages PRIVATE tallygrad tallygrad_internal)
 
 add_test(NAME commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenarios/commands.sh $<TARGET_FILE_DIR:tally>)
+add_test(NAME version COMMAND tally --version)
+set_tests_properties(version PROPERTIES PASS_REGULAR_EXPRESSION "^tallygrad ${PROJECT_VERSION}\n$")
 if(TARGET tally-bench AND NOT TALLY_SANITIZE)
   add_test(NAME bench COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bench/limits.sh $<TARGET_FILE_DIR:tally-bench>)
 endif()

@@ -1,8 +1,11 @@
 """The command's flags, exit statuses and output."""
 
+import importlib.metadata
 import json
 import pickle
 import signal
+import subprocess
+import sys
 
 import pytest
 from harness import WATCH, assert_flat, assert_found, marked_lines, script, sides
@@ -139,3 +142,8 @@ def test_snapshot(fresh_project):
     (fresh_project.folder / "s.pickle").write_bytes(pickle.dumps({"segments": [], "device_traces": [events]}))
     run = fresh_project.run("-m", "tallygrad", "snapshot", "s.pickle", "--json")
     assert run.status == 0 and json.loads(run.out)["events"] == 2
+
+
+def test_the_version_is_the_packages():
+    printed = subprocess.check_output([sys.executable, "-m", "tallygrad", "--version"], text=True)
+    assert printed == f"tallygrad {importlib.metadata.version('tallygrad')}\n"
