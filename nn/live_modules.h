@@ -12,6 +12,7 @@ class LiveModule {
  public:
   LiveModule() noexcept;
   LiveModule(const LiveModule& /*other*/) noexcept : LiveModule() {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): each keeps its own place on the list
   LiveModule& operator=(const LiveModule& /*other*/) noexcept { return *this; }
 
   static std::vector<LiveModule*> all_by_address();

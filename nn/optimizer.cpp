@@ -63,6 +63,7 @@ Optimizer::Optimizer(Optimizer&& other) noexcept { *this = std::move(other); }
 Optimizer::~Optimizer() { replace_parameters({}); }
 
 Optimizer& Optimizer::operator=(const Optimizer& other) {
+  if (this == &other) return *this;
   name_ = other.name_;
   replace_parameters(other.parameters_);
   return *this;
