@@ -20,6 +20,15 @@ enum class DType : std::uint8_t { TALLY_DTYPES(TALLY_ROW) };
 
 namespace detail {
 
+// The row of a C++ type.
+template <class T>
+inline constexpr DType dtype_of = {};
+#define TALLY_ROW(name, type) \
+  template <>                 \
+  inline constexpr DType dtype_of<type> = DType::name;
+TALLY_DTYPES(TALLY_ROW)
+#undef TALLY_ROW
+
 struct DTypeTraits {
   const char* name;
   std::size_t size;

@@ -54,7 +54,7 @@ TALLY_HOST_DEVICE T evaluate(T a, Rest... rest) {
 }
 
 template <Formula F, class T>
-inline constexpr bool takes_type = takes(F, dtype_for<T>);
+inline constexpr bool takes_type = takes(F, detail::dtype_of<T>);
 
 // The same for a formula that is chosen at run time, and that takes T.
 template <class T>
@@ -77,7 +77,7 @@ void dispatch_formula(Formula formula, Body&& body) {
   }
   TALLY_FORMULAS(TALLY_ROW)
 #undef TALLY_ROW
-  throw Failure(std::string("expected a type that the formula takes, got ") + to_string(dtype_for<T>));
+  throw Failure(std::string("expected a type that the formula takes, got ") + to_string(detail::dtype_of<T>));
 }
 
 template <class To, class From>

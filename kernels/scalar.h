@@ -13,14 +13,6 @@
 
 namespace tally::kernels {
 
-template <class T>
-inline constexpr DType dtype_for = {};
-#define TALLY_ROW(name, type) \
-  template <>                 \
-  inline constexpr DType dtype_for<type> = DType::name;
-TALLY_DTYPES(TALLY_ROW)
-#undef TALLY_ROW
-
 // Calls `body` with a zero of the element type: dispatch(dtype, [&]<class T>(T) { ... }).
 template <class Body>
 void dispatch(DType dtype, Body&& body) {

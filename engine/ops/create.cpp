@@ -3,7 +3,7 @@
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/checks.h"
-#include "tally/kernels/scalar.h"
+#include "tally/kernels/formulas.h"
 
 namespace tally {
 namespace {
@@ -82,7 +82,7 @@ Tensor from_vector(std::initializer_list<Operand> values, const Dims& sizes, Ten
     for (Operand value : values) {
       detail::cast(name, value, dtype);
       const auto& number = detail::Access::number(value);
-      elements.push_back(std::is_integral_v<T> ? static_cast<T>(number.integer) : static_cast<T>(number.real));
+      elements.push_back(kernels::number_of<T>({.real = number.real, .integer = number.integer}));
     }
     result = from_vector(elements, sizes, options);
   });

@@ -31,11 +31,7 @@ struct Access;
 template <class T>
 concept Number = std::integral<T> || std::floating_point<T>;
 
-// The element type that holds a T most faithfully, and its C++ spelling.
-template <Number T>
-inline constexpr DType dtype_of = std::integral<T> ? DType::i64
-                                  : sizeof(T) == 4 ? DType::f32
-                                                   : DType::f64;
+// The element type that holds a T most faithfully.
 template <Number T>
 using Element = std::conditional_t<std::integral<T> && !std::same_as<T, bool>, std::int64_t,
                                    std::conditional_t<sizeof(T) == 4, float, double>>;

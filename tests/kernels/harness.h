@@ -15,10 +15,7 @@
 
 namespace tally::kernels::testing {
 
-template <class T>
-inline constexpr DType dtype_of = std::is_integral_v<T> ? DType::i64
-                                  : sizeof(T) == 4      ? DType::f32
-                                                        : DType::f64;
+using detail::dtype_of;
 
 template <class T>
 inline constexpr T nan_of = std::numeric_limits<T>::quiet_NaN();
