@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "tally/analysis/process/meters.h"
 #include "tally/engine/core/ledger.h"
 #include "tally/engine/core/library_counts.h"
 
@@ -16,17 +17,6 @@ extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
 
 namespace tally::detail {
 namespace {
-
-std::int64_t read_heap() {
-  if (__sanitizer_get_current_allocated_bytes)
-    return static_cast<std::int64_t>(__sanitizer_get_current_allocated_bytes());
-#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 33)
-  const struct mallinfo2 info = mallinfo2();
-  return static_cast<std::int64_t>(info.uordblks + info.hblkhd);
-#else
-  return 0;
-#endif
-}
 
 // glibc counts the chunks in a thread's cache as in use, so a cache that is filling looks like a leak. A full one
 // is constant. The kernels' own threads never allocate.
@@ -43,19 +33,6 @@ void fill_thread_cache() {
   }
 }
 
-// A reading that misses a known allocation would pass every leak.
-bool heap_is_readable() {
-  constexpr std::int64_t probe_bytes = 100'000;
-  for (int attempt = 0; attempt < 3; ++attempt) {  // another thread may free as much meanwhile
-    const std::int64_t before = read_heap();
-    void* volatile probe = std::malloc(probe_bytes);
-    const std::int64_t seen = read_heap() - before;
-    std::free(probe);
-    if (seen >= probe_bytes) return true;
-  }
-  return false;
-}
-
 constinit std::atomic<std::int64_t> own_bytes = 0;
 // The lesser of two leaves out a reading that the scheduler interrupted.
 constinit std::atomic<std::int64_t> last_nanoseconds = 0, previous_nanoseconds = 0;
@@ -63,12 +40,12 @@ constinit std::atomic<std::int64_t> last_nanoseconds = 0, previous_nanoseconds =
 }  // namespace
 
 std::optional<std::int64_t> foreign_heap_bytes() {
-  static const bool readable = heap_is_readable();
+  static const bool readable = read_heap().has_value();
   if (!readable) return std::nullopt;
   library_counts().read_heap = [] { return foreign_heap_bytes().value_or(0); };
   if (!__sanitizer_get_current_allocated_bytes) fill_thread_cache();
   const auto start = std::chrono::steady_clock::now();
-  const std::int64_t bytes = read_heap();
+  const std::int64_t bytes = read_heap().value_or(HeapReading()).used;
   previous_nanoseconds =
       last_nanoseconds.exchange(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
   const Ledger books = ledger();

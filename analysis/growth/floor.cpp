@@ -6,9 +6,8 @@
 namespace tally::detail {
 namespace {
 
-// One rise is an allocation, and two may be chance. Stairs get only two, since the last five sixths of a run hold no
-// more doublings than that.
-constexpr std::int64_t fewest_rises = 3, fewest_stairs = 2;
+// Stairs need only two rises, since the last five sixths of a run hold no more doublings than that.
+constexpr std::int64_t fewest_stairs = 2;
 // A series has stopped if it has rested for longer than this many times its widest gap. Of leaks that strike at
 // random, ten times or more, under 1 in 250 rest so long.
 constexpr std::int64_t longest_rest = 3;

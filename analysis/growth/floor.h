@@ -9,6 +9,8 @@
 
 namespace tally::detail {
 
+inline constexpr std::int64_t fewest_rises = 3;  // one is an allocation, and two may be chance
+
 // How a floor has risen since the warm-up.
 struct Trend {
   bool grows = false;

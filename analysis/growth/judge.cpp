@@ -81,6 +81,11 @@ Trend heap_trend(const Series& series, const GrowthOptions& options, double obje
                                 options.foreign_floor + slack_per_object * objects_a_step);
 }
 
+GrowthVerdict verdict_from(bool grows, bool ramps, bool is_conclusive) {
+  if (grows || ramps) return grows ? GrowthVerdict::grows : GrowthVerdict::ramps;
+  return is_conclusive ? GrowthVerdict::flat : GrowthVerdict::inconclusive;
+}
+
 Judgement judge(const Series& series, const GrowthOptions& options) {
   const std::int64_t steps = series.census.steps(), warmup = warmup_of(series, options);
   const std::span<const Family> families = series.census.families();
@@ -133,10 +138,7 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
     read_few_steps(series.totals, rates);
     if (rates.objects > 0) result.since = 1;
   }
-  result.verdict = result.since > 0              ? GrowthVerdict::grows
-                   : result.ramp.graph_nodes > 0 ? GrowthVerdict::ramps
-                   : conclusive                  ? GrowthVerdict::flat
-                                                 : GrowthVerdict::inconclusive;
+  result.verdict = verdict_from(result.since > 0, result.ramp.graph_nodes > 0, conclusive);
 
   std::vector<std::string>& notes = result.notes;
   if (plain_bytes > 0 && allowed > 0) {

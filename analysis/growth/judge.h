@@ -40,6 +40,8 @@ struct Judgement {
   std::vector<std::string> notes = {};
 };
 
+GrowthVerdict verdict_from(bool grows, bool ramps, bool is_conclusive);
+
 Judgement judge(const Series& series, const GrowthOptions& options);
 // The heap alone, which is quick to judge.
 Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step = 0);

@@ -37,13 +37,18 @@ class Explained {
 // All that no root reaches. A reference that nothing explains is a root, so no cycle is claimed falsely.
 VertexIds unreachable(const OwnershipGraph& graph);
 
-// For a collector that knows its holders already. `carriers` are sorted tensors, `ends` hold the chain, and `chain` are
-// the nodes that were carried from one step to the next.
-Leak leak_in_history(const Evidence& evidence, HolderKey holder, const VertexIds& carriers, const VertexIds& ends,
-                     const VertexIds& chain);
-Leak leak_in_container(const Evidence& evidence, const Suspect& suspect);
-// What each fix would free, alone and with the others.
-std::vector<Diagnosis> diagnoses_of(const Leaks& leaks, const Evidence& evidence);
+// What the held objects keep alive, of all that was made in the loop.
+struct Contents {
+  std::int64_t stored = 0;       // tensor bytes
+  std::int64_t graph_bytes = 0;  // of the nodes themselves
+  std::int64_t out_of_view = 0;  // bytes in the tensors' storages that the tensors do not show
+  bool graph_ran = false;
+  bool feeds_backward = false;
+};
+
+// Both collectors name causes and fixes by these.
+std::pair<Cause, Fix> cause_of(const Contents& contents, VertexKind held);
+Fix fix_for_history(bool is_gradient, bool was_used, bool is_one_number);
 
 Leaks find_cycles(const Evidence& evidence, const Pile& pile);
 Leaks find_lost_references(const Evidence& evidence, const Pile& pile);

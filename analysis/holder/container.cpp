@@ -6,15 +6,6 @@
 namespace tally::detail {
 namespace {
 
-// What the held objects keep alive, of all that was made in the loop.
-struct Contents {
-  std::int64_t stored = 0;       // tensor bytes
-  std::int64_t graph_bytes = 0;  // of the nodes themselves
-  std::int64_t out_of_view = 0;  // bytes in the tensors' storages that the tensors do not show
-  bool graph_ran = false;
-  bool feeds_backward = false;
-};
-
 Contents contents_of(const Evidence& evidence, const Suspect& suspect) {
   const OwnershipGraph& graph = evidence.graph;
   Contents contents = {.feeds_backward = std::ranges::any_of(suspect.links, &Link::feeds_backward)};
@@ -31,18 +22,6 @@ Contents contents_of(const Evidence& evidence, const Suspect& suspect) {
     counted[storage] = true;
   }
   return contents;
-}
-
-std::pair<Cause, Fix> cause_of(const Contents& contents, VertexKind held) {
-  const bool has_graph = contents.graph_bytes > 0;
-  if (held == VertexKind::hook) return {has_graph ? Cause::kept_graphs : Cause::kept_tensors, Fix::remove_hook};
-  // Whatever else is wrong, a fix must not take the graph away from a backward that needs it.
-  const bool mostly_out_of_view = 2 * contents.out_of_view > contents.stored + contents.graph_bytes;
-  if (contents.feeds_backward)
-    return {mostly_out_of_view ? Cause::pinned_view : Cause::kept_graphs, Fix::clear_after_backward};
-  if (mostly_out_of_view) return {Cause::pinned_view, has_graph ? Fix::detach_and_clone_view : Fix::clone_view};
-  if (!has_graph) return {Cause::kept_tensors, Fix::bound_container};
-  return {Cause::kept_graphs, contents.graph_ran ? Fix::store_number : Fix::record_no_graph};
 }
 
 // A handle in a map, a std::function or a shared_ptr's object looks like a root, even where its owner is among what it
@@ -83,8 +62,6 @@ void return_moved_references(const Evidence& evidence, const Pile& pile, Suspect
   }
 }
 
-}  // namespace
-
 Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
   const OwnershipGraph& graph = evidence.graph;
   // The path is shown for one object of middle age, which nothing else in the step still holds.
@@ -106,6 +83,20 @@ Leak leak_in_container(const Evidence& evidence, const Suspect& suspect) {
           .cut = suspect.links,
           .path = graph.path({sample}, evidence.heaviest(own, sample)),
           .possible_owner = owner};
+}
+
+}  // namespace
+
+std::pair<Cause, Fix> cause_of(const Contents& contents, VertexKind held) {
+  const bool has_graph = contents.graph_bytes > 0;
+  if (held == VertexKind::hook) return {has_graph ? Cause::kept_graphs : Cause::kept_tensors, Fix::remove_hook};
+  // Whatever else is wrong, a fix must not take the graph away from a backward that needs it.
+  const bool mostly_out_of_view = 2 * contents.out_of_view > contents.stored + contents.graph_bytes;
+  if (contents.feeds_backward)
+    return {mostly_out_of_view ? Cause::pinned_view : Cause::kept_graphs, Fix::clear_after_backward};
+  if (mostly_out_of_view) return {Cause::pinned_view, has_graph ? Fix::detach_and_clone_view : Fix::clone_view};
+  if (!has_graph) return {Cause::kept_tensors, Fix::bound_container};
+  return {Cause::kept_graphs, contents.graph_ran ? Fix::store_number : Fix::record_no_graph};
 }
 
 Leaks find_growing_containers(const Evidence& evidence, const Pile& pile, Explained explained) {

@@ -104,10 +104,7 @@ void Explained::add(const Leak& leak) {
 std::vector<Diagnosis> diagnose_objects(const Evidence& evidence) {
   Leaks leaks = find_leaks(evidence, Pile(evidence, false));
   if (leaks.empty()) leaks = find_leaks(evidence, Pile(evidence, true));
-  return diagnoses_of(merged_by_line(std::move(leaks), evidence.sources), evidence);
-}
-
-std::vector<Diagnosis> diagnoses_of(const Leaks& leaks, const Evidence& evidence) {
+  leaks = merged_by_line(std::move(leaks), evidence.sources);
   Leak all = {};
   for (std::size_t i = 0; leaks.size() > 1 && i < leaks.size(); ++i) add_to(all, leaks[i]);
   const std::vector<bool> freed_by_all = evidence.graph.mask(evidence.graph.freed_without(all.dropped, all.cut));

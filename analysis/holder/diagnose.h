@@ -25,6 +25,10 @@ enum class Fix : std::uint8_t {
   own_reference,
   free_in_operation,
   search_own_heap,
+  unpin_holes,
+  trim_heap,
+  copy_shared,
+  close_files,
 };
 
 // A finding whose fix is still to be put into words.

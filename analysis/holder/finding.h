@@ -19,6 +19,8 @@ enum class Cause : std::uint8_t {
   lost_reference,  // a count that no Ref explains
   foreign,         // the heap grows outside the ledger
   kept_objects,    // in a Python script: a container of things that are not tensors
+  fragmentation,   // in a Python script: small blocks pin the holes that large ones leave
+  shared_memory,   // in a Python script: tensors that another process sent are kept
 };
 
 // "history", "kept-graphs" and so on.

@@ -31,10 +31,9 @@ Fix fix_for(const OwnershipGraph& graph, const VertexIds& carriers, const Vertex
     return link.from != nobody && graph[link.from].kind == VertexKind::tensor &&
            graph[link.to].kind == VertexKind::tensor && std::ranges::binary_search(carriers, link.to);
   });
-  if (is_gradient) return Fix::zero_gradients;
-  if (std::ranges::any_of(chain, [&](VertexId id) { return graph[id].ran_later; })) return Fix::truncate_history;
   constexpr std::int64_t one_number = 8;
-  return carriers.empty() || graph[carriers[0]].viewed_bytes <= one_number ? Fix::detach_total : Fix::detach_state;
+  return fix_for_history(is_gradient, std::ranges::any_of(chain, [&](VertexId id) { return graph[id].ran_later; }),
+                         carriers.empty() || graph[carriers[0]].viewed_bytes <= one_number);
 }
 
 // Detaching there would have left no link from a carrier to its node, and none from a later step to a carried node.
@@ -69,15 +68,10 @@ VertexIds path_along(const OwnershipGraph& graph, const VertexIds& ends, const V
 
 }  // namespace
 
-Leak leak_in_history(const Evidence& evidence, HolderKey holder, const VertexIds& carriers, const VertexIds& ends,
-                     const VertexIds& chain) {
-  const OwnershipGraph& graph = evidence.graph;
-  return {.cause = Cause::history,
-          .fix = fix_for(graph, carriers, chain),
-          .holder = holder,
-          .held = ends,
-          .cut = links_across_steps(graph, carriers, chain),
-          .path = path_along(graph, ends, chain)};
+Fix fix_for_history(bool is_gradient, bool was_used, bool is_one_number) {
+  if (is_gradient) return Fix::zero_gradients;
+  if (was_used) return Fix::truncate_history;
+  return is_one_number ? Fix::detach_total : Fix::detach_state;
 }
 
 Leaks find_histories(const Evidence& evidence, const Pile& pile) {
@@ -100,7 +94,9 @@ Leaks find_histories(const Evidence& evidence, const Pile& pile) {
     VertexIds chain = suspect.held;
     std::erase_if(chain, [&](VertexId id) { return !reached[id]; });
     if (!holds_the_pile(chain)) continue;
-    leaks.push_back(leak_in_history(evidence, suspect.holder, carriers, ends, chain));
+    leaks.push_back({.cause = Cause::history,
+ .fix = fix_for(graph, carriers, chain), .holder = suspect.holder, .held = ends,
+ .cut = links_across_steps(graph, carriers, chain), .path = path_along(graph, ends, chain)});
   }
   return leaks;
 }

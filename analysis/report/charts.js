@@ -71,7 +71,7 @@ function memoryView(runs, time) {
   const reserved = highest(runs, (frame) => frame.reserved);
   const asked = failures.map((failure) => Math.max(failure.limit, failure.reserved + failure.bytes));
   const scale = axis(Math.max(used, reserved <= mostReservedPerUsed * used ? reserved : 0, ...asked), true);
-  const showsReserved = reserved <= scale.top;
+  const showsReserved = reserved > 0 && reserved <= scale.top;
   const showsPeak = runs.some((run) => run.frames.some((frame) => frame.peak > 0));
 
   const below = (kind) => (frame) => sum(frame.parts.slice(0, kind));
@@ -106,7 +106,7 @@ function memoryView(runs, time) {
     ],
     caption: (run, frame) => [
       run.maps.flat().some(([device]) => device.startsWith("meta")) && "predicted: ",
-      `live ${size(live(frame))}, `, frame.peak > 0 && `peak ${size(frame.peak)}, `, `reserved ${size(frame.reserved)}`,
+      `live ${size(live(frame))}`, frame.peak > 0 && `, peak ${size(frame.peak)}`, reserved > 0 && `, reserved ${size(frame.reserved)}`,
     ],
     draw: (run, at) => chart({
       run, at, time, scale, shapes: shapes(run), marks: marks(run),

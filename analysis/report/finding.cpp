@@ -20,7 +20,7 @@ struct Wording {
 };
 
 const Wording& wording_of(Cause cause) {
-  static constexpr std::array<Wording, 8> all = {{
+  static constexpr std::array<Wording, 10> all = {{
       {"history", "one tensor keeps the graph of every earlier step", "held at"},
       {"kept-graphs", "more and more tensors are kept, each with its graph", "held at"},
       {"kept-tensors", "more and more tensors or objects are kept", "held at"},
@@ -29,6 +29,8 @@ const Wording& wording_of(Cause cause) {
       {"lost-reference", "references that nothing owns", "lost at"},
       {"foreign", "the heap grows outside the ledger", "called at"},
       {"kept-objects", "more and more objects are kept", "held at"},
+      {"fragmentation", "small blocks that are kept pin the holes that large ones leave", "held at"},
+      {"shared-memory", "tensors from another process are kept, each with its page and descriptor", "held at"},
   }};
   return all[static_cast<std::size_t>(cause)];
 }
@@ -47,6 +49,7 @@ std::string detail::meaning_of(const Finding& finding) {
     return "one tensor keeps the graph of many earlier steps";  // not of all, since it is reset now and then
   std::string meaning = wording_of(finding.cause).meaning;
   if (finding.cause != Cause::foreign) return meaning;
+  if (!finding.holder.empty()) return "the process keeps more and more that no Python object owns";
   return meaning +
          (finding.operation.empty() ? ", and under no operation that could be named" : ", under " + finding.operation);
 }
@@ -59,13 +62,14 @@ std::string detail::height_of(const GraphRamp& ramp) {
 
 // The largest figure comes first, since a large leak of graph nodes may hold no tensor data at all.
 std::string detail::what_it_frees(const Finding& finding) {
-  if (finding.cause == Cause::foreign)
+  if (finding.cause == Cause::foreign || finding.cause == Cause::fragmentation)
     return fmt::format("about {} of heap, at step {}", format_bytes(finding.host_bytes), finding.step);
   const std::string tensors = format_bytes(finding.tensor_bytes) + " of tensors";
   const std::string objects = fmt::format("{} in {} object{}", format_bytes(finding.host_bytes), finding.objects,
                                           finding.objects == 1 ? "" : "s");
   std::string freed = finding.objects == 0                        ? "nothing"
                       : finding.tensor_bytes == 0                 ? objects
+                      : finding.host_bytes == 0 ? tensors
                       : finding.tensor_bytes < finding.host_bytes ? objects + " and " + tensors
                                                                   : tensors + " and " + objects;
   if (const std::int64_t shared = finding.shared_bytes + finding.shared_host_bytes; shared > 0) {

@@ -39,7 +39,11 @@ const char* lesson_for(Fix fix) {
     case Fix::clear_after_backward:
     case Fix::bound_container:
     case Fix::bound_tensor:
-    case Fix::search_own_heap: break;
+    case Fix::search_own_heap:
+    case Fix::unpin_holes:
+    case Fix::trim_heap:
+    case Fix::copy_shared:
+    case Fix::close_files: break;
   }
   return "";
 }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tally/analysis/growth/judge.h"
+#include "tally/analysis/report/balance.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
@@ -51,17 +52,47 @@ Json json_of(const Finding& finding) {
           {"possible_cycle", json_of(finding.possible_cycle)}};
 }
 
+Json json_of(const detail::Resident& resident) {
+  const auto a_step = [&](std::int64_t bytes) {
+    return bytes / std::max<std::int64_t>(resident.step - resident.since, 1);
+  };
+  Json parts = Json::object();
+  for (const auto& [kind, bytes] : resident.parts) parts[kind] = bytes;
+  return {{"bytes", resident.bytes},
+          {"peak_bytes", resident.peak_bytes ? Json(*resident.peak_bytes) : Json()},
+          {"per_step", a_step(resident.rise)},
+          {"unexplained_per_step", a_step(resident.unexplained)},
+          {"parts", parts}};
+}
+
+void add_balance(const detail::Balance& balance, Json& json) {
+  json["per_step"]["bytes"] = std::llround(balance.bytes_a_step);
+  json["per_step"]["reserved_bytes"] = json["peak_live_bytes"] = json["peak_reserved_bytes"] = nullptr;
+  json["resident"] = balance.resident ? json_of(*balance.resident) : Json();
+  json["forecast"] = nullptr;
+  if (const auto& forecast = balance.forecast)
+    json["forecast"] = {{"limit_bytes", forecast->limit_bytes}, {"step", forecast->step}, {"seconds", forecast->seconds}};
+}
+
+std::string rate_of(const GrowthReport& report) {
+  const auto& balance = detail::results_of(report).balance;
+  if (!balance) return report.growth_per_step() + " a step";
+  return balance->bytes_a_step > 0 ? detail::rate_in_words(balance->bytes_a_step, balance->every) : "open descriptors";
+}
+
 std::string headline_of(const GrowthReport& report) {
   switch (report.verdict()) {
     case GrowthVerdict::grows:
       return fmt::format(
-          "GROWS by {} a step{}, still at step {}", report.growth_per_step(),
+          "GROWS by {}{}, still at step {}", rate_of(report),
           detail::results_of(report).began_late ? fmt::format(" since step {}", report.since_step()) : "",
           report.steps());
     case GrowthVerdict::ramps: return "RAMPS: " + detail::height_of(report.ramp());
     case GrowthVerdict::flat: return fmt::format("flat over {} steps", report.steps());
     case GrowthVerdict::inconclusive: break;
   }
+  if (report.steps() >= detail::fewest_steps && detail::results_of(report).balance)
+    return fmt::format("inconclusive: what followed step {} could not be judged", report.steps());
   return fmt::format("too few steps to judge: {}", report.steps());
 }
 
@@ -100,6 +131,7 @@ const char* to_string(GrowthVerdict verdict) {
 }
 
 std::string GrowthReport::growth_per_step() const {
+  if (results_.balance) return format_bytes(results_.balance->bytes_a_step);
   std::vector<std::string> parts;
   if (results_.per_step.tensor_bytes > 0) parts.push_back(format_bytes(results_.per_step.tensor_bytes));
   if (results_.per_step.graph_nodes > 0) parts.push_back(counted(results_.per_step.graph_nodes, "graph node"));
@@ -121,7 +153,7 @@ std::string detail::verdict_of(const GrowthReport& report) {
 std::string GrowthReport::to_json() const {
   Json findings = Json::array();
   for (const Finding& finding : results_.findings) findings.push_back(json_of(finding));
-  const Json json = {
+  Json json = {
       {"grows", grows()},
       {"verdict", to_string(verdict())},
       {"steps", steps()},
@@ -138,12 +170,15 @@ std::string GrowthReport::to_json() const {
       {"ramp", json_of(ramp())},
       {"notes", notes()},
       {"findings", findings}};
+  if (results_.balance) add_balance(*results_.balance, json);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }
 
 std::string to_string(const GrowthReport& report) {
   std::string text = headline_of(report) + "\n";
   if (report.steps() == 0) return text;
+  const auto& balance = detail::results_of(report).balance;
+  if (balance && balance->forecast) text += "  " + to_string(*balance->forecast) + "\n";
   for (const std::string& note : report.notes()) text += "  " + note + "\n";
   if (!report.per_step().foreign_bytes)
     text += "  the heap is unavailable here, so a leak outside the ledger would not show\n";
@@ -151,6 +186,7 @@ std::string to_string(const GrowthReport& report) {
   if (report.grows() && report.findings().empty()) {
     text += "  no holder was identified: tracing was off, or the loop ended too soon\n";
   }
+  if (balance) return balance->resident ? text + "\n" + to_string(*balance->resident) : text;
   return text + detail::text("\n  {}\n  peak live {}, peak reserved {}\n", report.breakdown(),
                              format_bytes(report.peak_live_bytes()), format_bytes(report.peak_reserved_bytes()));
 }

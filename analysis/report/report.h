@@ -20,6 +20,7 @@ namespace detail {
 
 class Samples;
 class Timeline;
+struct Balance;
 struct Judgement;
 
 // What a collector hands over to make a report.
@@ -37,6 +38,7 @@ struct Results {
   bool began_late = false;
   GraphRamp ramp = {};
   std::vector<std::string> notes = {};
+  std::shared_ptr<const Balance> balance = {};  // of a script, whose peaks are not measured
 };
 
 // Adds the verdict to the results, and puts the largest finding first.

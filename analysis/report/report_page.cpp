@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <fstream>
+#include <sstream>
 
 #include "tally/analysis/growth/sample_log.h"
 #include "tally/analysis/holder/source.h"
+#include "tally/analysis/report/balance.h"
 #include "tally/analysis/report/timeline.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/file.h"
@@ -80,6 +82,12 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
   if (const auto& timeline = results_of(report).timeline) {
     for (const Timeline::Frame& frame : timeline->frames())
       run.frames.push_back(page_frame(frame, results_of(report).samples->log()));
+  }
+  if (const auto& balance = results_of(report).balance) {
+    for (PageFrame& frame : run.frames) frame.reserved = 0;  // not measured
+    if (balance->forecast) run.notes.push_back(to_string(*balance->forecast));
+    std::istringstream lines(balance->resident ? to_string(*balance->resident) : "");
+    for (std::string line; std::getline(lines >> std::ws, line);) run.notes.push_back(line);
   }
   for (const Finding& finding : findings) run.findings.push_back(page_finding(finding));
   return run;

@@ -27,8 +27,9 @@ std::string advice_for(Fix fix, Cause cause) {
              "That changes the gradients, which then no longer add up over the steps.";
     case Fix::store_number:
     case Fix::clear_after_backward:
-      return "if it is only a log, store its .item() or .tolist() there, or compute it under torch.no_grad(). "
-             "If a backward uses what is stored, keep it as it is, and clear the container after each backward.";
+      return "if it is only a log, store the .item() of a number there. Of a larger tensor, store its .detach(), and "
+             "keep only the last few. If a backward uses what is stored, keep it as it is, and clear the container "
+             "after each backward.";
     case Fix::record_no_graph:
       return "compute it under torch.no_grad(), and store its .item() or clear that container. "
              "No backward has used these graphs so far. If one will, keep them, and clear the container after it.";
@@ -48,6 +49,14 @@ std::string advice_for(Fix fix, Cause cause) {
       return "set that link to None when you are done, or make it a weakref. "
              "Until then only the garbage collector frees these, and it does not know how large a tensor is.";
     case Fix::own_reference: return "find the extension or ctypes call that takes a reference, and give it back.";
+    case Fix::unpin_holes:
+      return "store its .item() or .tolist() there, or copy it into one tensor that is made before the loop. "
+             "Or start the job with MALLOC_MMAP_THRESHOLD_=131072, which gives large blocks back at once.";
+    case Fix::trim_heap:
+      return "start the job with MALLOC_MMAP_THRESHOLD_=131072, which gives large blocks back at once.";
+    case Fix::copy_shared:
+      return "store its .clone() there, which is ordinary memory. Until then the job ends in \"Too many open files\".";
+    case Fix::close_files: return "close each file or socket once it has been used, as a `with` block does.";
     case Fix::free_in_operation:
     case Fix::search_own_heap: break;
   }
@@ -61,6 +70,14 @@ Finding with_advice(detail::Diagnosis diagnosis) {
   diagnosis.finding.fix = advice_for(diagnosis.fix, diagnosis.finding.cause);
   diagnosis.finding.lesson = detail::lesson_for(diagnosis.fix);
   return std::move(diagnosis.finding);
+}
+
+GrowthReport report_of(detail::Verdict verdict, detail::Results results) {
+  for (detail::Verdict::Charge& each : verdict.charges) results.findings.push_back(with_advice(std::move(each.diagnosis)));
+  results.conclusive = verdict.judgement.verdict != GrowthVerdict::inconclusive && results.samples &&
+                       results.samples->log().steps() >= detail::fewest_steps;
+  results.balance = std::make_shared<detail::Balance>(std::move(verdict.balance));
+  return make_report(std::move(verdict.judgement), std::move(results));
 }
 
 }  // namespace tally::python

@@ -1,10 +1,12 @@
+// Fixes in words, for a PyTorch script.
 #pragma once
 
-#include "tally/analysis/holder/diagnose.h"
+#include "tally/analysis/balance/verdict.h"
+#include "tally/analysis/report/report.h"
 
 namespace tally::python {
 
-// The finding, with its fix in the words of a PyTorch script.
 Finding with_advice(detail::Diagnosis diagnosis);
+GrowthReport report_of(detail::Verdict verdict, detail::Results results);
 
 }  // namespace tally::python

@@ -15,23 +15,22 @@ class Clock {
  public:
   // Whether this event ends a step.
   bool tick(Event kind, std::uint64_t key) {
-    // Another event takes the lead once the leader is overdue, as when validation follows training.
-    constexpr std::int64_t least_patience = 8, patience = 3;
+    // Another event takes the lead once the leader is overdue, as when validation follows training. A leader that has
+    // had whole steps knows what comes within one, and can tell a new phase from its third batch.
+    constexpr std::int64_t at_first = 8, once_known = 2, patience = 3;
     constexpr std::size_t most_keys = 10'000;
     if (others_.size() > most_keys) others_.clear();
     Count& count = others_[key];
     const bool repeats = count.since_step > 0;
-    if (count.since_step != steps_ + 1) count = {steps_ + 1, 0};
+    if (count.since_step != steps_ + 1) {
+      // What has been seen inside a whole step of the leader is no sign that it has stopped.
+      count = {steps_ + 1, 0, count.since_step > lead_began_ ? std::max(count.most, count.ticks) : 0};
+    }
     ++count.ticks;
     const bool is_better = kind > kind_ && (repeats || kind >= Event::backward);
-    const bool is_overdue = count.ticks > (steps_ == 0 ? 1 : std::max(least_patience, patience * most_between_));
-    if (key != leader_ && !is_better && !is_overdue) {
-      busiest_ = std::max(busiest_, count.ticks);
-      return false;
-    }
-    // What has been seen inside a whole step of the leader is no sign that it has stopped.
-    most_between_ = key == leader_ ? std::max(most_between_, busiest_) : 0;
-    busiest_ = 0;
+    const std::int64_t least = steps_ == 0 ? 1 : steps_ > lead_began_ + 1 ? once_known : at_first;
+    if (key != leader_ && !is_better && count.ticks <= std::max(least, patience * count.most)) return false;
+    if (key != leader_) lead_began_ = steps_ + 1;
     leader_ = key;
     kind_ = kind;
     ++steps_;
@@ -42,12 +41,12 @@ class Clock {
 
  private:
   struct Count {
-    std::int64_t since_step = 0, ticks = 0;
+    std::int64_t since_step = 0, ticks = 0, most = 0;
   };
   std::unordered_map<std::uint64_t, Count> others_;
   std::uint64_t leader_ = 0;
   Event kind_ = Event::loop;
-  std::int64_t steps_ = 0, busiest_ = 0, most_between_ = 0;
+  std::int64_t steps_ = 0, lead_began_ = 0;
 };
 
 }  // namespace tally::python

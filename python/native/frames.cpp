@@ -35,6 +35,14 @@ nb::object code_of(nb::handle frame) {
 nb::object caller_of(nb::handle frame) {
   return nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
 }
+nb::object globals_of(nb::handle frame) { return frame.attr("f_globals"); }
+
+std::vector<nb::object> stack_of(nb::handle innermost) {
+  std::vector<nb::object> frames;
+  for (nb::object frame = nb::borrow(innermost); frame.is_valid(); frame = caller_of(frame)) frames.push_back(frame);
+  return {frames.rbegin(), frames.rend()};
+}
+
 int line_of(nb::handle frame) { return PyFrame_GetLineNumber(as_frame(frame)); }
 
 std::vector<nb::object> variable_names(nb::handle code) {

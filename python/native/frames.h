@@ -10,6 +10,8 @@ namespace tally::python {
 
 nb::object code_of(nb::handle frame);
 nb::object caller_of(nb::handle frame);  // invalid for the outermost
+nb::object globals_of(nb::handle frame);
+std::vector<nb::object> stack_of(nb::handle innermost);  // outermost first
 inline nb::object current_frame() { return nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); }
 int line_of(nb::handle frame);
 

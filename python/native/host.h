@@ -5,10 +5,11 @@
 #include <nanobind/stl/string.h>
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <unordered_map>
 
-#include "tally/analysis/holder/finding.h"
+#include "tally/analysis/balance/recording.h"
 
 namespace tally::python {
 
@@ -25,12 +26,14 @@ class Host {
  public:
   // See tallygrad/pytorch.py and sources.py.
   Host(nb::object pytorch_reader, nb::object source_files)
-      : reader(std::move(pytorch_reader)), sources(std::move(source_files)), tensor_type_(reader.attr("tensor_type")) {}
+      : reader(std::move(pytorch_reader)), sources(std::move(source_files)), tensor_type(reader.attr("tensor_type")) {
+    for (const nb::handle name : sources.attr("sized_packages")) sized_packages_.insert(nb::cast<std::string>(name));
+  }
 
   // By type, since isinstance() may run the object's own code. Tensor is a Python class, so built-ins fail at once.
   bool is_tensor(nb::handle object) const {
     return PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE) &&
-           PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+           PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type.ptr())) != 0;
   }
 
   Owner owner_of_code(nb::handle code) {
@@ -40,16 +43,29 @@ class Host {
     owners_[file.ptr()] = {nb::borrow(file), owner};
     return owner;
   }
-  bool is_users_class(nb::handle type) { return nb::cast<bool>(sources.attr("is_users_class")(type)); }
+  bool is_users_module(nb::handle name) { return nb::cast<bool>(sources.attr("is_users_module")(name)); }
+  // Whether the objects of this package's types keep no memory that the walk cannot see.
+  bool is_sized(std::string_view package) const { return sized_packages_.contains(package); }
 
   SourceLine line(const std::string& file, int number) const {
     return {file, number, nb::cast<std::string>(sources.attr("text")(file, number))};
   }
 
-  nb::object reader, sources;
+  // From a tallygrad.sources.Suggestion, or None.
+  std::optional<detail::Store> store_of(nb::handle suggestion) {
+    if (suggestion.is_none()) return {};
+    detail::Store store = {.holder = nb::cast<std::string>(suggestion.attr("holder"))};
+    const SourceLine place = line(nb::cast<std::string>(suggestion.attr("file")), nb::cast<int>(suggestion.attr("line")));
+    const auto owner = static_cast<Owner>(nb::cast<int>(sources.attr("owner")(place.file)));
+    owner == Owner::user ? store.lines.push_back(place) : void(store.library_line = place);
+    return store;
+  }
+
+  nb::object reader, sources, tensor_type;
+  bool collector_is_on = true;  // as the script has set it
 
  private:
-  nb::object tensor_type_;
+  std::set<std::string, std::less<>> sized_packages_;
   std::unordered_map<PyObject*, std::pair<nb::object, Owner>> owners_;  // by file name, which is kept alive
 };
 

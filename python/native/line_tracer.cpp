@@ -4,6 +4,7 @@
 
 #include "frames.h"
 #include "quiet.h"
+#include "tally/analysis/balance/diagnosis.h"
 
 namespace tally::python {
 namespace {
@@ -14,22 +15,42 @@ std::vector<LineTracer*>& tracers() {
   return all;
 }
 
+using detail::Rise;
+
+constexpr std::int64_t steps_to_trace = 3;  // after the first store, in which a better line may be seen
+
 // Changes if an item of a small container is replaced, other than a number or a string.
-std::int64_t digest_of(PyObject* container) {
+std::int64_t digest_of(PyObject* container, const Type& type) {
   constexpr Py_ssize_t largest = 1024;
   std::uint64_t sum = 0;
-  const auto add = [](PyObject* item, void* total) {
-    if (PyObject_IS_GC(item)) *static_cast<std::uint64_t*>(total) += reinterpret_cast<std::uintptr_t>(item);
-    return 0;
-  };
-  if (container_size(container) <= largest) Py_TYPE(container)->tp_traverse(container, add, &sum);
+  if (item_count(container, type) > largest) return 0;
+  for_each_referent(container, type.base, [&](PyObject* item) {
+    if (!PyFloat_Check(item) && !PyLong_Check(item) && !PyUnicode_Check(item)) sum += reinterpret_cast<std::uintptr_t>(item);
+  });
   return static_cast<std::int64_t>(sum);
+}
+
+PyObject* names_in(PyObject* object) { return PyDict_Check(object) ? object : dictionary_of(object); }
+
+PyObject* newest_item(PyObject* container) {
+  if (PyList_Check(container)) return PyList_GET_ITEM(container, Py_SIZE(container) - 1);
+  PyObject *last = nullptr, *each = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Check(container) && PyDict_Next(container, &at, nullptr, &each);) last = each;
+  return last;
 }
 
 bool starts_a_thread(nb::handle code) {
   const auto* raw = reinterpret_cast<PyCodeObject*>(code.ptr());
   return PyUnicode_CompareWithASCIIString(raw->co_name, "start") == 0 &&
          text_of(raw->co_filename).ends_with("/threading.py");
+}
+
+// A module that is being imported has loops, but no steps.
+bool is_importing(nb::handle innermost) {
+  return std::ranges::any_of(stack_of(innermost), [](const nb::object& frame) {
+    const auto* code = reinterpret_cast<PyCodeObject*>(code_of(frame).ptr());
+    return PyUnicode_CompareWithASCIIString(code->co_filename, "<frozen importlib._bootstrap>") == 0;
+  });
 }
 
 }  // namespace
@@ -43,8 +64,7 @@ void LineTracer::stop() {
   on_loop = nullptr;
   is_stopping_ = is_busy_;
   if (is_busy_) return;
-  const std::vector<Probe> dropped = std::exchange(probes_, {});
-  update_tracing();
+  replace_probes([](const Probe&) { return true; });
 }
 
 void LineTracer::update_tracing() {
@@ -63,54 +83,93 @@ void LineTracer::update_tracing() {
   if (tracers().empty() && is_available()) trace_all_threads(nullptr);
 }
 
-void LineTracer::watch(const Heap& heap, const Slots& slots, const std::vector<Request>& requests) {
-  const auto was_probed = [&](nb::handle object) {
-    return std::ranges::count_if(probes_, [&](const Probe& old) { return old.object.is(object); });
-  };
-  constexpr int most_of_a_sort = 32;  // probes for one slot, since each is read at every line
+void LineTracer::replace_probes(const std::function<bool(const Probe&)>& is_dropped, std::vector<Probe> added) {
+  // In the middle of another thread's line, the old ones serve until next time.
+  if (is_busy_ && busy_thread_ != PyThreadState_Get()) return;
+  for (const Probe& probe : probes_) {
+    if (!is_dropped(probe)) added.push_back(probe);
+  }
+  if (!is_available()) added.clear();  // nothing would let go of them
+  probes_.swap(added);
+  if (probes_.empty()) types_.reset();
+  update_tracing();
+}
+
+// A line that only refilled a container will do, but the one that makes it larger may yet be seen.
+bool LineTracer::is_done(const Case& known) const {
+  return known.store && step_ >= known.seen_at + steps_to_trace && (known.rank != refilled || known.of != Rise::Of::items);
+}
+
+bool LineTracer::needs(const detail::Recording& recording, const Rise& rise) const {
+  const detail::Holder& holder = recording.holders[rise.holder];
+  const auto known = cases_.find(rise.holder);
+  if (known != cases_.end() && known->second.store) return !is_done(known->second);
+  // Nothing holds these in a place that could be read again.
+  return !holder.is_linked && !has_no_owner(recording, rise) && !(holder.edge == Edge::unexplained && holder.store) &&
+         is_available();
+}
+
+void LineTracer::watch(const detail::Recording& recording, const Rise& rise,
+                       const std::map<HolderId, std::vector<Spot>>& spots) {
+  if (is_busy_ && busy_thread_ != PyThreadState_Get()) return;
+  Case& known = cases_[rise.holder];
+  known.of = rise.of;
+  step_ = recording.steps;
+  known.until = step_ + steps_to_trace + 2 * (rise.step - rise.since);
+  known.payload.clear();
+  const std::vector<HolderId> below = heaviest_below(recording, rise);
+  for (std::size_t i = 1; i < below.size(); ++i) {
+    const detail::Holder& each = recording.holders[below[i]];
+    if (each.edge != Edge::key && each.edge != Edge::attribute) break;
+    known.payload.emplace_back(below[i], nb::str(each.name.c_str()));
+  }
+
+  // Up to the first name, a change of contents is a store. Above it, only a new object is.
+  const bool is_a_container = rise.of == Rise::Of::items && !rise.multiplies;
+  std::vector<Probe> added;
+  bool has_name = false;
+  for (HolderId id = rise.holder; id != no_holder; id = is_a_container ? no_holder : recording.holders[id].parent) {
+    const Probe::Measure measure = has_name                      ? Probe::identity
+                                   : id != rise.holder           ? Probe::contents
+                                   : rise.of == Rise::Of::nodes ? Probe::history
+                                                                 : Probe::size;
+    const auto found = spots.find(id);
+    for (const Spot& spot : found == spots.end() ? std::span<const Spot>() : found->second) {
+      const bool has_place = spot.place.kind != Place::Kind::none;
+      if (has_place) added.push_back({rise.holder, id, measure, spot.place});
+      if (!has_name && !has_place) added.push_back({rise.holder, id, measure, {}, spot.object});
+    }
+    has_name |= recording.holders[id].edge < Edge::item;
+  }
+  for (Probe& probe : added) {
+    const nb::object value = value_of(probe);
+    probe.address = reinterpret_cast<std::uintptr_t>(value.ptr());
+    probe.largest = probe.state = state_of(probe, value);
+  }
+  if (!added.empty()) added.push_back({rise.holder, rise.holder, Probe::arrival});
+  replace_probes([&](const Probe& old) { return old.holder == rise.holder; }, std::move(added));
+}
+
+void LineTracer::begin_step(std::int64_t step) {
+  step_ = step;
+  if (probes_.empty()) return;
   // The call that ended this step, such as a backward, may have stored something since the last line.
   if (const nb::object frame = visible_frame(current_frame());
       frame.is_valid() && !is_busy_ && last_thread_ == PyThreadState_Get()) {
+    is_busy_ = true;
+    busy_thread_ = last_thread_;
+    const auto done = [](bool* is_busy) { *is_busy = false; };
+    const std::unique_ptr<bool, decltype(done)> guard(&is_busy_, done);
     for (Probe& probe : probes_) check(probe, frame, line_of(frame));
   }
-  for (const Probe& probe : probes_) sightings[probe.slot].kept_an_item_in += probe.is_item && probe.object.is_valid();
-  std::vector<Probe> probes;  // another thread may be traced until they are ready
-  for (const auto [slot, is_history] : requests) {
-    const Slot::Counts &now = slots[slot].now, &before = slots[slot].before;
-    int places = 0, objects = 0;
-    bool has_item = false;
-    for (const Heap::Reference& named : heap.named) {
-      if (heap.links[named.link].holder != slot || named.place.kind == Place::Kind::none || ++places > most_of_a_sort)
-        continue;
-      probes.push_back({.slot = slot, .is_history = is_history, .place = named.place, .is_bulk = now.places == 1});
-    }
-    for (const detail::Link& link : heap.links) {
-      const nb::object& object = heap.found[link.to].object;
-      if (link.holder != slot || objects >= most_of_a_sort) continue;
-      const Py_ssize_t size = container_size(object.ptr());
-      // Only its container and the heap refer to it.
-      if (!is_history && !has_item && link.from != nobody && heap.found[link.from].slot == slot &&
-          Py_REFCNT(object.ptr()) <= 2 + was_probed(object) && size < 0 && !std::exchange(has_item, true))
-        probes.push_back({.slot = slot, .is_history = false, .object = object, .is_item = true});
-      if (size < 0 && !(is_history && heap.found[link.to].is_torch)) continue;
-      ++objects;
-      probes.push_back({.slot = slot,
-                        .is_history = is_history,
-                        .object = object,
-                        .is_bulk = 2 * size > now.items,
-                        .by_content = is_history || (now.items == before.items && now.tensors != before.tensors)});
-    }
+  const auto is_over = [&](const Probe& probe) { return is_done(cases_[probe.holder]) || step > cases_[probe.holder].until; };
+  if (std::ranges::any_of(probes_, is_over)) replace_probes(is_over);
+}
+
+void LineTracer::put_stores_into(detail::Recording& recording) const {
+  for (const auto& [id, known] : cases_) {
+    if (known.store) recording.holders[id].store = known.store;
   }
-  for (Probe& probe : probes) {
-    const nb::object value = value_of(probe);
-    probe.identity = reinterpret_cast<std::uintptr_t>(value.ptr());
-    probe.largest = probe.state = state_of(probe, value);
-  }
-  if (is_busy_ && busy_thread_ != PyThreadState_Get())
-    return;                             // in the middle of another thread's line, so the old ones serve until next time
-  if (!is_available()) probes.clear();  // nothing would let go of them
-  probes_.swap(probes);
-  update_tracing();
 }
 
 int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
@@ -142,7 +201,7 @@ nb::object LineTracer::visible_frame(nb::object frame) {
 }
 
 void LineTracer::event(nb::handle frame, int what) {
-  constexpr std::int64_t most_loop_events = 20'000'000;  // a script that has no steps must not stay slow
+  constexpr std::int64_t most_loop_events = 1'000'000;  // a script that has no steps must not stay slow
   const Quiet quiet(false);
   if (on_loop && ++loop_events_ > most_loop_events) {
     on_loop = nullptr;
@@ -151,7 +210,7 @@ void LineTracer::event(nb::handle frame, int what) {
   const nb::object code = code_of(frame);
   const Owner owner = host_.owner_of_code(code);
   // A thread that begins and ends within one line is never traced, and its store would be put down to that line.
-  if (what == PyTrace_CALL && owner == Owner::hidden && starts_a_thread(code)) thread_started_in_ = step;
+  if (what == PyTrace_CALL && owner == Owner::hidden && starts_a_thread(code)) thread_started_in_ = step_;
   if (owner == Owner::hidden || (owner == Owner::library && probes_.empty())) return;
 
   PyThreadState* thread = PyThreadState_Get();
@@ -165,7 +224,8 @@ void LineTracer::event(nb::handle frame, int what) {
   const nb::object next = what == PyTrace_RETURN ? visible_frame(caller_of(frame)) : nb::borrow(frame);
   const Position now = next.is_valid() ? Position{line_of(next), next.ptr()} : Position();
   positions_[thread] = now;
-  if (on_loop && what == PyTrace_LINE && owner == Owner::user && last.frame == now.frame && now.line < last.line) {
+  if (on_loop && what == PyTrace_LINE && owner == Owner::user && last.frame == now.frame && now.line < last.line &&
+      !is_importing(frame)) {
     const auto callback = on_loop;  // it may clear itself
     callback(reinterpret_cast<std::uintptr_t>(code.ptr()) * 31 + now.line);
   }
@@ -175,6 +235,10 @@ nb::object LineTracer::value_of(const Probe& probe) const {
   const Place& place = probe.place;
   switch (place.kind) {
     case Place::Kind::entry: return nb::borrow(PyDict_GetItem(place.anchor.ptr(), place.name.ptr()));
+    case Place::Kind::attribute: {
+      PyObject* own = dictionary_of(place.anchor.ptr());
+      return nb::borrow(own ? PyDict_GetItem(own, place.name.ptr()) : nullptr);
+    }
     case Place::Kind::cell: return nb::borrow(PyCell_GET(place.anchor.ptr()));
     case Place::Kind::variable: return variable_of(place.anchor, place.index, place.name);
     case Place::Kind::gradient: return host_.reader.attr("gradient_of")(place.anchor);
@@ -183,57 +247,73 @@ nb::object LineTracer::value_of(const Probe& probe) const {
   return probe.object;
 }
 
-std::int64_t LineTracer::state_of(const Probe& probe, nb::handle value) const {
-  if (!value.is_valid()) return 0;
-  if (host_.is_tensor(value))
-    return probe.is_history ? nb::cast<std::int64_t>(host_.reader.attr("stamp_of")(value)) : 0;
-  return probe.by_content ? digest_of(value.ptr()) : container_size(value.ptr());
+std::int64_t LineTracer::state_of(const Probe& probe, nb::handle value) {
+  if (!value.is_valid() || probe.measure >= Probe::identity) return 0;
+  const Type& type = (types_ ? *types_ : types_.emplace(host_)).of(value);
+  if (type.reader == Reader::tensor)
+    return nb::cast<std::int64_t>(host_.reader.attr(probe.measure == Probe::history ? "stamp_of" : "size_of")(value));
+  if (probe.measure != Probe::size) return digest_of(value.ptr(), type);
+  const Py_ssize_t items = type.size_of ? -1 : item_count(value.ptr(), type);
+  return items >= 0 ? items : shallow_bytes(value.ptr(), type);
+}
+
+// A record may join its list first, and get what makes it large later. That later line is then the one to blame.
+void LineTracer::await_payload(HolderId holder, nb::handle container) {
+  Probe& probe = *std::ranges::find_if(
+      probes_, [&](const Probe& each) { return each.holder == holder && each.measure == Probe::arrival; });
+  PyObject* object = cases_[holder].payload.empty() ? nullptr : newest_item(container.ptr());
+  for (const auto& [edge, name] : cases_[holder].payload) {
+    PyObject* names = object && !host_.is_tensor(object) ? names_in(object) : nullptr;
+    if (!names) return;
+    object = PyDict_GetItem(names, name.ptr());
+    if (object && object != Py_None) continue;
+    probe.edge = edge;
+    probe.place = {Place::Kind::entry, nb::borrow(names), name};
+    probe.address = reinterpret_cast<std::uintptr_t>(object);
+    return;
+  }
 }
 
 void LineTracer::check(Probe& probe, nb::handle frame, int line) {
-  const auto note_rebuilt = [&] {
-    Sightings& seen = sightings[probe.slot];
-    if (probe.is_bulk && std::exchange(seen.last_rebuilt, step) != step) ++seen.rebuilt_in;
-  };
   const nb::handle kept = probe.object.is_valid() ? probe.object : probe.place.anchor;
   if (!kept.is_valid()) return;
   // What only the probes keep alive is the script's garbage, and goes at once.
   const auto keeps_it = [&](const Probe& other) { return other.object.is(kept) || other.place.anchor.is(kept); };
   if (Py_REFCNT(kept.ptr()) <= std::ssize(probes_) &&
       Py_REFCNT(kept.ptr()) <= std::ranges::count_if(probes_, keeps_it)) {
-    if (probe.object.is_valid()) note_rebuilt();
     probe.object.reset();
     probe.place = {};
     return;
   }
 
   const nb::object value = value_of(probe);
-  const auto identity = reinterpret_cast<std::uintptr_t>(value.ptr());
+  const auto address = reinterpret_cast<std::uintptr_t>(value.ptr());
   const std::int64_t state = state_of(probe, value), before = std::exchange(probe.state, state);
-  const bool is_replaced = std::exchange(probe.identity, identity) != identity;
+  const bool is_replaced = std::exchange(probe.address, address) != address;
   if (!is_replaced && state == before) return;
-  const bool is_tensor = value.is_valid() && host_.is_tensor(value), by_size = !is_tensor && !probe.by_content;
-  if (is_replaced || (by_size && 2 * state <= before)) note_rebuilt();
   const bool is_larger = state > probe.largest;
   if (is_replaced || is_larger) probe.largest = state;
-  if (line <= 0 || !value.is_valid()) return;
-  if (probe.is_history) {
-    // Of `mean.mul_(0.9)` and `mean.add_(x)`, the one that joins new history to the old.
-    // None or a number has none.
-    const int inputs =
-        is_tensor ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 2 * PyObject_IS_GC(value.ptr());
-    if (inputs > 0) blame(probe, frame, line, std::min(inputs, 2));
-  } else if (is_replaced || !by_size || state > before) {
-    blame(probe, frame, line, is_replaced ? 0 : by_size && !is_larger ? 1 : 2);
+  if (line <= 0 || !value.is_valid() || value.is_none()) return;
+  if (probe.measure == Probe::history) {
+    // Of `mean.mul_(0.9)` and `mean.add_(x)`, the one that joins new history to the old. A number has none.
+    const int inputs = host_.is_tensor(value) ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 0;
+    if (inputs > 0) blame(probe, frame, line, inputs > 1 ? enlarged : refilled);
+  } else if (probe.measure != Probe::size) {
+    blame(probe, frame, line, probe.measure == Probe::arrival ? filled_in : replaced);
+  } else if (state > before) {
+    blame(probe, frame, line, is_larger ? enlarged : refilled);
+    if (state == before + 1 && !is_replaced && !host_.is_tensor(value)) await_payload(probe.holder, value);
+  } else if (is_replaced && state >= before) {
+    blame(probe, frame, line, replaced);
   }
 }
 
-void LineTracer::blame(const Probe& probe, nb::handle frame, int line, int rank) {
+void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank) {
   constexpr std::size_t most_lines = 3;
-  std::optional<Store>& best = sightings[probe.slot].store;
-  if ((best && best->rank > rank) || thread_started_in_ == step || trace_new_threads(trace))
+  Case& known = cases_[probe.holder];
+  if (known.rank > rank || thread_started_in_ == step_ || trace_new_threads(trace))
     return;  // a thread that was not traced may have done it
-  Store store = {.rank = rank, .order = ++changes_};
+  detail::Store store = {.edge = probe.edge};
   for (nb::object each = nb::borrow(frame); each.is_valid() && store.lines.size() < most_lines;
        each = visible_frame(caller_of(each))) {
     const nb::object code = code_of(each);
@@ -242,7 +322,9 @@ void LineTracer::blame(const Probe& probe, nb::handle frame, int line, int rank)
     const SourceLine source = host_.line(text_of(code.attr("co_filename")), each.is(frame) ? line : line_of(each));
     is_users ? store.lines.push_back(source) : void(store.library_line = source);
   }
-  best = std::move(store);
+  if (!known.store || known.rank < rank) known.seen_at = step_;
+  known.store = std::move(store);
+  known.rank = rank;
 }
 
 }  // namespace tally::python

@@ -2,55 +2,34 @@
 
 #include <algorithm>
 
+#include "advice.h"
 #include "frames.h"
 #include "quiet.h"
+#include "tally/analysis/balance/names.h"
+#include "tally/engine/core/bytes.h"
+#include "tally/engine/core/fail.h"
 
 namespace tally::python {
-namespace {
 
-constexpr std::int64_t rises_to_suspect = 2;  // one fewer than the verdict needs, so that the line is ready in time
-constexpr std::int64_t steps_to_trace = 3;
+using detail::Look, detail::Meters, detail::Rise, detail::text;
 
-std::int64_t contents_of(const Slot::Counts& counts) { return counts.items + counts.tensors; }
-
-bool has_graph(const std::optional<SlotFinding>& found) {
-  return found && found->nodes > 0 && found->symptom != Symptom::swelling;
-}
-
-}  // namespace
-
-const detail::Floor& Observations::floor_of(SlotId slot, Symptom symptom) const {
-  const Slot& own = slots[slot];
-  return symptom == Symptom::history     ? own.nodes
-         : symptom == Symptom::container ? own.contents
-         : symptom == Symptom::chain     ? own.places
-                                         : own.bytes;
-}
-
-// A leak of the training loop has not stopped just because a test phase follows, or because its graph got too deep.
-detail::Trend Observations::trend_of(SlotId slot, Symptom symptom) const {
-  const auto known = cases.find(slot);
-  std::int64_t now = sampled_at;
-  if (known != cases.end() && known->second.last_rise_in_training == trained_at && trained_at > 0)
-    now = std::max(trained_at, floor_of(slot, symptom).last_rise());
-  if (known != cases.end() && known->second.capped_at > 0 && symptom == Symptom::history) now = known->second.capped_at;
-  // The gaps between its rises were only those between samples, so one such gap without a rise means that it is full.
-  constexpr std::int64_t least_rest = 3;
-  if (known != cases.end() && symptom == Symptom::container && known->second.rose_at_every_sample &&
-      now - known->second.rose_at > std::max(least_rest, known->second.last_gap))
-    return {};
-  return floor_of(slot, symptom).count_trend(now, std::min(warmup(), (now + 5) / 6));
-}
-
-Watcher::Watcher(nb::object reader, nb::object sources, double allowed_bytes)
+Watcher::Watcher(nb::object reader, nb::object sources, detail::Tolerance tolerance)
     : host_(std::move(reader), std::move(sources)),
-      allowed_bytes_(allowed_bytes),
+      tolerance_(std::move(tolerance)),
+      run_{detail::Schedule()},
       tracer_(host_, [this](const std::exception& error) { fail(error); }) {
-  seen_.timeline.add({});
+  restart();
+}
+
+void Watcher::restart() {
+  run_ = {detail::Schedule(tolerance_.is_strict)};
+  run_.timeline.add({});
+  tracer_.forget();
 }
 
 void Watcher::watch_plain_loops(nb::object after_round) {
   const Quiet quiet;
+  is_preparing_ = true;
   tracer_.on_loop = [this, after_round = std::move(after_round)](std::uint64_t key) {
     if (tick(Event::loop, key)) after_round();
   };
@@ -64,246 +43,209 @@ void Watcher::close() {
 }
 
 void Watcher::fail(const std::exception& error) {
-  if (seen_.failure.empty()) seen_.failure = error.what();
+  if (failure_.empty()) failure_ = error.what();
   close();
+}
+
+void Watcher::guarded(const std::function<void()>& work) {
+  is_busy_ = true;
+  try {
+    host_.collector_is_on = PyGC_IsEnabled() != 0;
+    const Quiet quiet;
+    work();
+  } catch (const nb::python_error& error) {
+    is_busy_ = false;
+    if (is_for_the_script(error)) throw;
+    fail(error);
+  } catch (const std::exception& error) {
+    fail(error);
+  }
+  is_busy_ = false;
 }
 
 bool Watcher::event(Event kind) {
   if (is_closed_ || is_busy_ || Quiet::is_active()) return false;
-  if (tracer_.on_loop) {
-    // Those loops were the script's preparations.
+  if (std::exchange(is_preparing_, false)) {
     const Quiet quiet;
     tracer_.stop();
-    tracer_.sightings.clear();
-    seen_ = {};
-    seen_.timeline.add({});
-    clock_ = {};
-    spent_ = {};
-    started_ = Time::now();
+    restart();
   }
-  seen_.backwards += kind == Event::backward;
+  run_.recording.backwards += kind == Event::backward;
   return tick(kind, kind == Event::manual ? 1 : stack_key());
 }
 
-bool Watcher::tick(Event kind, std::uint64_t key) {
-  if (is_closed_ || is_busy_ || !clock_.tick(kind, key)) return false;
-  if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
-  tracer_.step = ++seen_.steps;
-  has_news_ = false;
-  if (is_due()) {
-    const Duration start = thread_time();
-    is_busy_ = true;
-    try {
-      seen_.collector_is_on = PyGC_IsEnabled() != 0;
-      const Quiet quiet;
-      sample();
-    } catch (const nb::python_error& error) {
-      is_busy_ = false;
-      if (is_for_the_script(error)) throw;
-      fail(error);
-    } catch (const std::exception& error) {
-      fail(error);
-    }
-    is_busy_ = false;
-    spent_ += last_cost_ = thread_time() - start;
+void Watcher::note_input(nb::handle arguments) {
+  if (run_.input || is_closed_ || is_busy_ || Quiet::is_active()) return;
+  for (const nb::handle each : arguments) {
+    if (host_.is_tensor(each))
+      return guarded([&] { run_.input = nb::cast<std::int64_t>(host_.reader.attr("size_of")(each)); });
   }
-  seen_.totals.add(last_sample_);
-  if (seen_.timeline.wants(seen_.steps)) seen_.timeline.add({seen_.steps, seen_.parts});
+}
+
+bool Watcher::tick(Event kind, std::uint64_t key) {
+  if (is_closed_ || is_busy_ || !run_.clock.tick(kind, key)) return false;
+  if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
+  const std::int64_t step = ++run_.recording.steps;
+  if (step == 1) run_.started = std::chrono::steady_clock::now();
+  detail::Schedule& schedule = run_.schedule;
+  schedule.begin_step(step, key);
+  if (schedule.wants_capture() || schedule.wants_meters() || tracer_.has_probes()) {
+    guarded([&] {
+      tracer_.begin_step(step);
+      if (schedule.wants_capture() || (schedule.wants_meters() && schedule.take_meters(read_meters())))
+        capture(false, nb::tuple());
+    });
+  }
+  run_.input.reset();
+  run_.totals.add(run_.sample);
+  if (run_.timeline.wants(step)) run_.timeline.add({step, run_.parts});
   return true;
 }
 
-// A test that marks its own steps has few of them, and can wait for a closer look at a large heap.
-Duration Watcher::allowance() const { return std::chrono::seconds(clock_.kind() == Event::manual ? 20 : 2); }
-
-// Every step at first, and then 16 times in each doubling of the run. More while that costs little, and as
-// few as three if the heap is so large that it would cost over 3%.
-bool Watcher::is_due() const {
-  constexpr std::int64_t usual_wait = 16, longest_wait = 4;  // as parts of the steps so far
-  const std::int64_t waited = seen_.steps - seen_.sampled_at;
-  const Duration elapsed = Time::now() - started_, cost = spent_ + last_cost_;
-  if (waited > seen_.sampled_at / longest_wait || cost <= elapsed / 100 ||
-      cost - seen_.orphans.spent() <= allowance() / 10)
-    return true;
-  if (roots_.comprehensions.met_a_new_one() && cost <= 2 * allowance() + elapsed * 3 / 100) return true;
-  return (wants_next_step_ || waited >= seen_.sampled_at / usual_wait) && cost <= allowance() + elapsed * 3 / 100;
+void Watcher::look(bool is_last, nb::handle frames) {
+  const std::vector<Look>& looks = run_.recording.looks;
+  if (is_closed_ || is_busy_ || looks.empty() || (!is_last && looks.back().step == steps())) return;
+  run_.recording.is_cut_short = is_preparing_ && !tracer_.on_loop;
+  guarded([&] { capture(is_last, frames); });
 }
 
-void Watcher::sample() {
-  const std::int64_t step = seen_.steps, previous = std::exchange(seen_.sampled_at, step);
-  if (clock_.kind() == Event::backward) seen_.trained_at = step;
-  const std::optional<std::int64_t> heap_before = heap_bytes();
-  std::unordered_map<PyObject*, VertexId> reached;
-  bool orphans_grow = false;
-  {
-    Heap heap = walk_heap(host_, seen_.slots, roots_, step_function, is_thorough_);
-    walk_graphs(host_, seen_.slots, heap, step, is_thorough_);
-    std::vector<SuspectSlot> suspects;
-    for (SlotId id = 1; id < seen_.slots.size(); ++id) {
-      if (seen_.slots[id].is_past_the_cap && seen_.cases[id].capped_at == 0)
-        seen_.cases[id].capped_at = std::max<std::int64_t>(previous, 1);
-      record(id);
-      if (const std::optional<Symptom> symptom = symptom_of(id, previous)) {
-        Case& known = seen_.cases[id];
-        known.rose_at_every_sample &= known.rose_at == 0 || known.rose_at == previous;
-        known.rose_at = step;
-        known.last_gap = step - previous;
-        suspects.push_back({id, *symptom, *known.was_used});
-      }
-    }
-    investigate(heap, suspects);
-    orphans_grow = seen_.orphans.count_if_due(host_, heap, roots_, situation());
+Meters Watcher::read_meters() {
+  Meters meters = detail::read_meters();
+  meters.blocks = nb::cast<std::int64_t>(nb::handle(PySys_GetObject("getallocatedblocks"))()) - run_.own_blocks;
+  meters.tensors = Py_REFCNT(host_.tensor_type.ptr());  // each holds a reference to its class
+  if (meters.heap_used) *meters.heap_used -= run_.own_heap;
+  if (meters.resident) *meters.resident -= run_.own_resident;
+  if (const nb::object bytes = host_.reader.attr("cuda_bytes")(); !bytes.is_none())
+    meters.device = nb::cast<std::int64_t>(bytes);
+  return meters;
+}
 
-    seen_.parts = heap.parts;
-    seen_.live.add(step, heap.parts.live());
-    seen_.bytes_by_device = heap.bytes_by_device;
-    seen_.peak_bytes = std::max(seen_.peak_bytes, heap.parts.live());
-    seen_.timeline.note_peak(heap.parts.live());
-    last_sample_ = {heap.parts.live(), heap.parts.live(), heap.nodes, std::ssize(heap.found) + heap.merged,
-                    std::nullopt};
-    if (orphans_grow) reached = std::move(heap.ids);
-  }
-  if (orphans_grow) {
-    seen_.orphan_leaks = explain_orphans(host_, reached, roots_);
-    for (OrphanLeak& leak : seen_.orphan_leaks) leak.diagnosis.finding.step = step;
-    reached = {};
-    has_news_ = true;
+// Walks, has the judge look at the result, and starts to trace its suspects. Returns the work that the script's part took.
+std::int64_t Watcher::walk_into(Look& look, nb::handle frames) {
+  detail::Recording& recording = run_.recording;
+  std::unordered_set<PathKey> traced;
+  for (const Rise& rise : run_.verdict.suspects) {
+    for (HolderId id = rise.holder; id != no_holder && tracer_.needs(recording, rise); id = recording.holders[id].parent)
+      traced.insert(run_.capturer.key_of(id));
   }
 
-  std::int64_t on_devices = 0;
-  for (const auto& [device, bytes] : seen_.bytes_by_device) on_devices += bytes;
-  if (const nb::object allocated = host_.reader.attr("cuda_bytes")(); !allocated.is_none())
-    seen_.cuda.add(step, nb::cast<std::int64_t>(allocated) - on_devices);
-  seen_.heap_is_readable = heap_before.has_value();
-  if (!heap_before) return;
-  last_sample_.foreign_bytes = *heap_before - own_heap_ - (seen_.parts.live() - on_devices);
-  seen_.heap.add(step, *last_sample_.foreign_bytes);
-  own_heap_ += heap_bytes().value_or(0) - *heap_before;
-}
+  Walk walk(host_, run_.capturer.graphs, std::move(traced));
+  walk.from_the_script(step_function, frames);
+  for (PathId id = 0; id < walk.paths.size(); ++id) look.reached += walk.paths[id].tally;
+  // Reading a graph makes objects for what it has saved, and those count on both sides.
+  look.reached_tensors = walk.tensors - (Py_REFCNT(host_.tensor_type.ptr()) - look.meters.tensors.value_or(0));
+  look.reached_blocks = walk.blocks;
+  run_.parts = walk.parts;
+  run_.bytes_by_device = walk.bytes_by_device;
+  run_.sample = {walk.parts.live(), 0, look.reached.nodes, look.reached.objects, look.meters.heap_used};
+  if (run_.sample.foreign_bytes) *run_.sample.foreign_bytes -= walk.parts.live() - look.reached.device_bytes;
+  const std::int64_t work = walk.work;
 
-void Watcher::record(SlotId id) {
-  constexpr std::int64_t fewest_in_a_pile = 4;  // samples
-  Slot& slot = seen_.slots[id];
-  const bool is_new = slot.places.is_empty();
-  if (slot.now == slot.before && !is_new) return;
-  const std::int64_t step = seen_.steps;
-  if (slot.now.tensors > slot.before.tensors) slot.last_new_tensor = step;
-  slot.places.add(step, slot.now.places);
-  const auto known = seen_.cases.find(id);
-  const auto add = [&](detail::Floor& floor, std::int64_t value) {
-    const detail::Floor::Release release = floor.add(step, value);
-    // Only in the count that piled up, and by a good part of it: a full buffer varies a little with what is in it.
-    if (known != seen_.cases.end() && known->second.highest &&
-        &floor == &seen_.floor_of(id, known->second.highest->symptom) && release.rises >= fewest_in_a_pile &&
-        3 * release.amount >= value && release.steps > known->second.release.steps)
-      known->second.release = release;
-  };
-  add(slot.contents, contents_of(slot.now));
-  add(slot.bytes, slot.now.bytes);
-  if (!slot.is_past_the_cap) add(slot.nodes, slot.now.old_nodes);
-  slot.has_risen |= slot.places.rises() + slot.contents.rises() + slot.bytes.rises() + slot.nodes.rises() > 0;
-}
-
-// Whether it has just risen again. A slot whose places multiply belongs to objects that another slot keeps, unless
-// they keep each other.
-std::optional<Symptom> Watcher::symptom_of(SlotId id, std::int64_t previous_sample) const {
-  const Slot& slot = seen_.slots[id];
-  const auto rises = [&](const detail::Floor& floor) {
-    return floor.rises() >= rises_to_suspect && floor.last_rise() == seen_.steps;
-  };
-  if (slot.now == slot.before) return std::nullopt;
-  if (rises(slot.places)) return slot.now.links > slot.before.links ? std::optional(Symptom::chain) : std::nullopt;
-  if (slot.now.places > slot.before.places) return std::nullopt;
-  // The nodes of a new tensor are old one sample later. A log of numbers may well share a dictionary with a total.
-  if (rises(slot.nodes) && slot.last_new_tensor < previous_sample) return Symptom::history;
-  if (rises(slot.contents)) return Symptom::container;
-  if (contents_of(slot.now) != contents_of(slot.before)) return std::nullopt;
-  return rises(slot.bytes) ? std::optional(Symptom::swelling) : std::nullopt;
-}
-
-void Watcher::investigate(const Heap& heap, const std::vector<SuspectSlot>& all) {
-  std::vector<SuspectSlot> suspects;
-  for (const SuspectSlot& suspect : all) {
-    Case& known = seen_.cases[suspect.slot];
-    if (seen_.trained_at == seen_.steps) known.last_rise_in_training = seen_.steps;
-    const Slot::Counts& now = seen_.slots[suspect.slot].now;
-    // A trifle gets another look each time that it has doubled.
-    if (!known.is_trifle || now.old_nodes > 0 || now.bytes > 2 * known.examined.bytes ||
-        contents_of(now) >= 2 * contents_of(known.examined))
-      suspects.push_back(suspect);
+  look.is_whole = run_.schedule.wants_whole(look, host_.collector_is_on);
+  if (look.is_whole) walk.from_the_rest();
+  for (PathId id = 0; id < walk.paths.size(); ++id) {
+    const Tally& tally = walk.paths[id].tally;
+    if (walk.paths[id].is_far) look.far_tensor_bytes += tally.tensor_bytes + tally.array_bytes - tally.device_bytes;
   }
-  const std::vector<Examined> results =
-      suspects.empty() ? std::vector<Examined>()
-                       : examine(host_, heap, seen_.slots, suspects, seen_.steps, seen_.backwards > 0);
-  is_thorough_ = false;
-  for (std::size_t i = 0; i < suspects.size(); ++i) {
-    const SlotId id = suspects[i].slot;
-    Case& known = seen_.cases[id];
-    // How many of a full ring's nodes are old depends on when it is sampled.
-    const bool was_a_container = known.latest && known.latest->symptom == Symptom::container && known.latest->nodes > 0;
-    if (was_a_container && suspects[i].symptom == Symptom::history && !results[i].finding.is_carrier) continue;
-    known.latest = results[i].finding;
-    known.examined = seen_.slots[id].now;
-    if (!known.highest || known.latest->nodes >= known.highest->nodes) known.highest = known.latest;
-    known.is_trifle = is_trifle(*known.latest, seen_.floor_of(id, suspects[i].symptom).last_rise() -
-                                                   seen_.floor_of(id, suspects[i].symptom).first_rise() + 1);
-    if (results[i].old_node.is_valid() && !*known.was_used)
-      host_.reader.attr("on_backward")(
-          results[i].old_node, nb::cpp_function([used = known.was_used](nb::handle /*gradients*/) { *used = true; }));
-    is_thorough_ |= !known.is_trifle;
-  }
-  has_news_ = is_thorough_;
+  recording.add(look, run_.capturer.list(host_, walk, recording, look.step));
 
-  // A slot is traced for a few steps and, if it rises only now and then, until it has been seen to.
-  std::vector<LineTracer::Request> requests;
-  wants_next_step_ = false;
-  for (auto& [id, known] : seen_.cases) {
-    if (!known.latest || known.is_trifle || seen_.slots[id].now.places == 0 || known.latest->symptom == Symptom::chain)
-      continue;
-    if (!seen_.slots[id].comprehensions.empty()) continue;  // its line is known
-    const detail::Floor& floor = seen_.floor_of(id, known.latest->symptom);
-    const bool may_rise_again =
-        floor.rises() > 0 && seen_.steps - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise());
-    // A line that only refilled a container will do, but the one that makes it larger may yet be seen.
-    const std::optional<Store>& store = tracer_.sightings[id].store;
-    const bool has_line = store && !(known.latest->symptom == Symptom::container && store->rank == 1);
-    constexpr std::int64_t most_samples_traced = 200;
-    if (known.traced_steps >= steps_to_trace &&
-        (has_line || !may_rise_again || known.traced_steps >= most_samples_traced))
-      continue;
-    wants_next_step_ |= known.traced_steps++ < steps_to_trace;
-    requests.push_back({id, known.latest->symptom == Symptom::history});
+  tracer_.put_stores_into(recording);
+  run_.verdict = judge(recording, tolerance_);
+  for (const Rise& rise : run_.verdict.suspects) {
+    if (!look.is_last && (look.is_whole || !recording.holders[rise.holder].is_far) && tracer_.needs(recording, rise))
+      tracer_.watch(recording, rise, run_.capturer.spots_on(walk, recording, rise.holder));
   }
-  tracer_.watch(heap, seen_.slots, requests);
+  return work;
 }
 
-OrphanSearch::Situation Watcher::situation() const {
-  const auto has_a_growing_graph = [&](const auto& entry) {
-    const std::optional<SlotFinding>& found = entry.second.latest;
-    return has_graph(found) && found->diagnosis.finding.step == seen_.steps && !*entry.second.was_used &&
-           seen_.trend_of(entry.first, found->symptom).grows;
-  };
-  const auto has_kept_a_graph = [](const auto& entry) { return has_graph(entry.second.highest); };
-  return {.step = seen_.steps,
-          .is_explained = std::ranges::any_of(seen_.cases, has_a_growing_graph),
-          .keeps_graphs = std::ranges::any_of(seen_.cases, has_kept_a_graph),
-          .has_a_finding = !seen_.orphan_leaks.empty(),
-          .collector_is_on = seen_.collector_is_on,
-          .allowance = allowance(),
-          .elapsed = Time::now() - started_};
+void Watcher::capture(bool is_last, nb::handle frames) {
+  detail::Recording& recording = run_.recording;
+  Look look = {.step = steps() + (is_last ? 1 : 0),
+               .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - run_.started).count(),
+               .is_training = !is_last && run_.clock.kind() >= Event::backward,
+               .is_last = is_last,
+               .input = run_.input.value_or(recording.looks.empty() ? 0 : recording.looks.back().input),
+               .meters = read_meters()};
+  recording.collector_is_on = host_.collector_is_on;
+  detail::Schedule::Outcome outcome = {.work = walk_into(look, frames)};
+  if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) recording.limit = detail::nearest_limit();
+
+  for (const Rise& rise : run_.verdict.suspects) {
+    const bool is_far = recording.holders[rise.holder].is_far;
+    if (rise.state == Rise::State::let_go && !tracer_.needs(recording, rise)) continue;
+    (is_far ? outcome.is_rising_afar : outcome.is_rising) = true;
+    outcome.has_new_suspect |= run_.ever_suspect.insert(rise.holder).second && !is_far;
+  }
+  run_.schedule.captured(look, outcome);
+  run_.has_news = !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
+
+  const Meters after = read_meters();
+  run_.own_heap += after.heap_used.value_or(0) - look.meters.heap_used.value_or(0);
+  // A walk of the whole process fills caches for good. What a smaller one makes soon dies with its tensor.
+  if (look.is_whole) run_.own_blocks += after.blocks.value_or(0) - look.meters.blocks.value_or(0);
+  run_.own_resident += after.resident.value_or(0) - look.meters.resident.value_or(0);
 }
 
-std::vector<std::string> Watcher::slots_past_the_cap() const {
+// Where no store was seen, the source may suggest one.
+detail::Verdict Watcher::verdict_with_guesses() {
+  detail::Recording& recording = run_.recording;
+  tracer_.put_stores_into(recording);
+  for (const Rise& rise : run_.verdict.suspects) {
+    detail::Holder& holder = recording.holders[rise.holder];
+    const std::vector<const detail::Holder*> way = way_to(recording, rise.holder);
+    const auto named = std::find_if(way.rbegin(), way.rend(), [](const auto* each) { return each->edge < Edge::key; });
+    if (holder.store || holder.is_far || named == way.rend() || rise.state == Rise::State::rising) continue;
+    holder.store = host_.store_of(host_.sources.attr("find_store")((*named)->name, (*named)->edge == Edge::attribute));
+    if (holder.store) holder.store->is_a_guess = !holder.is_linked;
+  }
+  return judge(recording, tolerance_);
+}
+
+GrowthReport Watcher::report() {
+  const Quiet quiet;
+  detail::Verdict verdict = verdict_with_guesses();
+  if (!failure_.empty() && verdict.charges.empty()) verdict.judgement.verdict = GrowthVerdict::inconclusive;
+  for (const auto& [device, bytes] : run_.bytes_by_device)
+    verdict.judgement.notes.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));
+  return report_of(std::move(verdict), {.samples = std::make_shared<detail::Samples>(run_.totals),
+                                        .breakdown = run_.parts,
+                                        .timeline = std::make_shared<detail::Timeline>(run_.timeline)});
+}
+
+std::vector<std::string> Watcher::take_news() {
+  const Quiet quiet;
+  run_.has_news = false;
+  const detail::Verdict verdict = verdict_with_guesses();
+  std::vector<std::string> news;
+  std::map<std::string, std::string> standing;
+  for (const auto& [diagnosis, is_certain] : verdict.charges) {
+    const Finding& finding = diagnosis.finding;
+    const auto is_the_same = [&](const auto& told) { return told.second == finding.holder; };
+    const std::string key = finding.lines.empty() ? finding.holder : detail::short_name(finding.lines[0]);
+    const bool was_told = told_.contains(key) || std::ranges::any_of(told_, is_the_same);
+    if (was_told || (is_certain && !is_closed_)) standing[key] = finding.holder;
+    if (was_told || !is_certain || is_closed_) continue;
+    const std::string whole = to_string(report_of(verdict, {.samples = std::make_shared<detail::Samples>(run_.totals)}));
+    const auto& forecast = verdict.balance.forecast;
+    news.push_back(text("so far it {}\n{}{}", whole.substr(0, whole.find('\n')),
+                        forecast ? "  " + to_string(*forecast) + "\n" : "", to_string(with_advice(diagnosis))));
+  }
+  for (const auto& [key, holder] : told_) {
+    const auto is_the_same = [&name = holder](const auto& each) { return each.second == name; };
+    if (!standing.contains(key) && std::ranges::none_of(standing, is_the_same))
+      news.push_back(text("withdrawn: {} has stopped growing or been let go, so it is no leak", holder));
+  }
+  told_ = std::move(standing);
+  return news;
+}
+
+std::vector<std::string> Watcher::names_past_the_cap() const {
+  if (run_.capturer.graphs.capped_walks >= GraphMemory::most_capped_walks) return {"every name"};
   std::vector<std::string> names;
-  if (seen_.slots.graphs_past_the_cap >= Slots::most_past_the_cap) return {"every name"};
-  for (SlotId id = 1; id < seen_.slots.size(); ++id) {
-    if (seen_.slots[id].is_past_the_cap) names.push_back(seen_.slots[id].name);
+  for (HolderId id = 0; id < run_.recording.holders.size(); ++id) {
+    if (run_.recording.holders[id].capped_at > 0) names.push_back(short_name(run_.recording, id));
   }
   return names;
-}
-
-GrowthReport Watcher::report(bool early) {
-  const Quiet quiet;
-  return verdict_of(host_, seen_, tracer_.sightings, allowed_bytes_, early);
 }
 
 }  // namespace tally::python

@@ -1,110 +1,82 @@
-// One watch over a Python loop: it counts steps, samples the heap at some of them, and keeps a case for each slot that
-// rises. verdict.cpp turns those into a report.
+// One watch over a Python loop. It counts steps, reads the meters and captures when the schedule says so, and traces the
+// paths that the judge suspects. It judges nothing itself.
 #pragma once
 
 #include <chrono>
-#include <memory>
 
+#include "capture.h"
 #include "clock.h"
 #include "line_tracer.h"
-#include "orphan_search.h"
-#include "slot_findings.h"
-#include "tally/analysis/growth/sample_log.h"
+#include "tally/analysis/balance/schedule.h"
+#include "tally/analysis/balance/verdict.h"
 #include "tally/analysis/report/report.h"
 #include "tally/analysis/report/timeline.h"
-#include "witness.h"
 
 namespace tally::python {
 
-// All that is known against one slot.
-struct Case {
-  std::optional<SlotFinding> latest = {}, highest = {};
-  Slot::Counts examined = {};  // the last time
-  std::int64_t traced_steps = 0;
-  std::int64_t last_rise_in_training = 0;
-  std::int64_t rose_at = 0, last_gap = 0;
-  bool rose_at_every_sample = true;
-  std::int64_t capped_at = 0;                                 // the last step at which its graph could be walked
-  detail::Floor::Release release = {};                        // its longest pile that was let go
-  bool is_trifle = false;                                     // a log of plain numbers, or the like
-  std::shared_ptr<bool> was_used = std::make_shared<bool>();  // set by a hook on one of its nodes
-};
-
-// What a watch has found out. It is plain data.
-struct Observations {
-  std::int64_t steps = 0, sampled_at = 0, trained_at = 0;
-  std::int64_t backwards = 0;
-  Slots slots;
-  std::map<SlotId, Case> cases;
-  std::vector<OrphanLeak> orphan_leaks;
-  OrphanSearch orphans;
-  detail::Floor live;
-  bool collector_is_on = true;
-  Witness heap, cuda;
-  bool heap_is_readable = false;
-  detail::SampleLog totals;
-  detail::Timeline timeline;
-  MemoryBreakdown parts;
-  std::unordered_map<std::string, std::int64_t> bytes_by_device;
-  std::int64_t peak_bytes = 0;
-  std::string failure;
-
-  // Later slots come and go with phases of the script, so only the first few steps are forgiven.
-  std::int64_t warmup() const { return std::min<std::int64_t>((steps + 5) / 6, 10); }
-  const detail::Floor& floor_of(SlotId slot, Symptom symptom) const;
-  detail::Trend trend_of(SlotId slot, Symptom symptom) const;
-};
-
-// Whether what a slot has gained in this many steps is too little to matter, and has no graph in it.
-bool is_trifle(const SlotFinding& found, std::int64_t steps);
-
-// If `early`, only what is safe to say while the loop is still running.
-GrowthReport verdict_of(Host& host, const Observations& seen, const std::map<SlotId, Sightings>& sightings,
-                        double allowed_bytes, bool early);
-
 class Watcher {
  public:
-  Watcher(nb::object reader, nb::object sources, double allowed_bytes);
+  Watcher(nb::object reader, nb::object sources, detail::Tolerance tolerance);
 
   // Returns whether the event ended a step.
   bool event(Event kind);
+  // The first tensor that a step passes to a module tells a longer batch from a leak.
+  void note_input(nb::handle arguments);
   // Until the first event, each loop of the user's counts as one, and `after_round` is called for its steps.
   void watch_plain_loops(nb::object after_round);
+  // Captures now. `is_last` if the script has ended, with the frames of its exception.
+  void look(bool is_last, nb::handle frames);
   void close();
 
-  std::int64_t steps() const { return seen_.steps; }
-  // Whether the last step sampled something that is suspect.
-  bool has_news() const { return has_news_; }
-  const std::string& failure() const { return seen_.failure; }
-  GrowthReport report(bool early);
-  std::vector<std::string> slots_past_the_cap() const;
+  std::int64_t steps() const { return run_.recording.steps; }
+  const std::string& failure() const { return failure_; }
+  // Findings that have become certain since the last call, and earlier ones that no longer stand.
+  std::vector<std::string> take_news();
+  bool has_news() const { return run_.has_news; }
+  GrowthReport report();
+  std::vector<std::string> names_past_the_cap() const;
+  bool is_cut_short() const { return run_.recording.is_cut_short; }
+  std::string recording() const { return to_json(run_.recording); }
 
   nb::object step_function = nb::none();
 
  private:
-  using Time = std::chrono::steady_clock;
+  // All that begins again once the script's preparations are over.
+  struct Run {
+    detail::Schedule schedule;
+    detail::Recording recording = {};
+    Capturer capturer = {};
+    Clock clock = {};
+    detail::Verdict verdict = {};
+    std::set<HolderId> ever_suspect = {};
+    std::chrono::steady_clock::time_point started = {};
+    std::int64_t own_heap = 0, own_resident = 0, own_blocks = 0;
+    std::optional<std::int64_t> input = {};
+    bool has_news = false;
+    // For the page.
+    MemorySample sample = {};
+    MemoryBreakdown parts = {};
+    std::map<std::string, std::int64_t> bytes_by_device = {};
+    detail::SampleLog totals = {};
+    detail::Timeline timeline = {};
+  };
 
+  void restart();
   bool tick(Event kind, std::uint64_t key);
+  void guarded(const std::function<void()>& work);
   void fail(const std::exception& error);
-  Duration allowance() const;
-  bool is_due() const;
-  void sample();
-  void record(SlotId id);
-  std::optional<Symptom> symptom_of(SlotId id, std::int64_t previous_sample) const;
-  void investigate(const Heap& heap, const std::vector<SuspectSlot>& suspects);
-  OrphanSearch::Situation situation() const;
+  detail::Meters read_meters();
+  void capture(bool is_last, nb::handle frames);
+  std::int64_t walk_into(detail::Look& look, nb::handle frames);
+  detail::Verdict verdict_with_guesses();
 
   Host host_;
-  double allowed_bytes_;
-  Observations seen_;
-  Clock clock_;
-  ExtraRoots roots_;
+  detail::Tolerance tolerance_;
+  Run run_;
   LineTracer tracer_;
-  MemorySample last_sample_;
-  Time::time_point started_ = Time::now();
-  Duration spent_ = {}, last_cost_ = {};
-  std::int64_t own_heap_ = 0;
-  bool is_busy_ = false, is_closed_ = false, has_news_ = false, is_thorough_ = false, wants_next_step_ = false;
+  std::map<std::string, std::string> told_;  // the holders of early findings, by their lines
+  std::string failure_;
+  bool is_busy_ = false, is_closed_ = false, is_preparing_ = false;
 };
 
 }  // namespace tally::python

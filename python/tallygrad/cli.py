@@ -41,6 +41,13 @@ def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         default=0,
         help="growth without graphs that is meant, such as 64KiB",
     )
+    command.add_argument(
+        "--ignore",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="pass over a holder with this name, in which * stands for anything; may be repeated",
+    )
     command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     command.add_argument("script", nargs=argparse.REMAINDER, help="the script, and then its own arguments")
     commands.add_parser("snapshot", help="judge a file from torch.cuda.memory._dump_snapshot()")
@@ -82,5 +89,6 @@ def main() -> Any:
             options.steps,
             options.fail_on_growth,
             options.allowed_bytes_per_step,
+            options.ignore,
         )
     )

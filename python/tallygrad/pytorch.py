@@ -1,8 +1,7 @@
 """Reads PyTorch's objects for the native walk, without changing them or running any of the script's code."""
 
 import contextlib
-import itertools
-from collections.abc import Callable
+import mmap
 from types import ModuleType
 from typing import Any
 
@@ -10,14 +9,17 @@ from . import _native
 
 Tensor = Any
 Node = Any
-readers = itertools.count(1)
+Storage = tuple[int, int, str | None, bool]  # as `StorageField` in native/tensors.cpp
+SPARSE_PARTS = {
+    "torch.sparse_coo": ("_indices", "_values"),
+    "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
+    "torch.sparse_csc": ("ccol_indices", "row_indices", "values"),
+}
 
 
 class Reader:
     def __init__(self, torch: ModuleType) -> None:
         self.torch = torch
-        # In a node's metadata: its first step in this watch, and then the slots that have held it.
-        self.key = f"tallygrad {next(readers)}"
         self.tensor_type, self.parameter_type = torch.Tensor, torch.nn.Parameter
         # A subclass or a mode would otherwise see, and might change, what we read.
         self.unhooked = torch._C.DisableTorchFunction
@@ -26,40 +28,62 @@ class Reader:
         self.reads_saved_tensors = hasattr(torch._C._autograd.SavedTensor, "data")
         _native.set_compiler_switch(torch._C._dynamo.eval_frame.set_eval_frame)
 
-    def storage_of(self, tensor: Tensor) -> tuple[int, int]:
-        """Its identity and size, or zeros for a sparse, fake or meta tensor."""
-        try:
-            storage = tensor.untyped_storage()
-            return (0, 0) if tensor.is_meta else (storage._cdata, storage.nbytes())
-        except (RuntimeError, NotImplementedError):
-            return 0, 0
+    def parts_of(self, tensor: Tensor) -> list[Tensor]:
+        """The dense tensors that have its elements."""
+        if tensor.layout is self.torch.strided:
+            return [tensor]
+        return [getattr(tensor.detach(), name)() for name in SPARSE_PARTS.get(str(tensor.layout), ())]
 
-    def read_tensor(self, tensor: Tensor) -> tuple[int, int, int, str | None, bool, bool, Tensor, object]:
-        """In the order of `Field` in heap_walk.cpp."""
+    def storages_of(self, tensor: Tensor) -> list[Storage]:
+        """None for a fake or meta tensor."""
         with self.unhooked():
-            identity, size = self.storage_of(tensor)
-            viewed = tensor.numel() * tensor.element_size() if identity else 0
-            device = str(tensor.device) if identity and not tensor.is_cpu else None
+            try:
+                storages = [part.untyped_storage() for part in self.parts_of(tensor)]
+                if tensor.is_cpu:
+                    return [(each._cdata, each.nbytes(), None, each.is_shared()) for each in storages]
+                device = str(tensor.device)
+                return [] if tensor.is_meta else [(each._cdata, each.nbytes(), device, False) for each in storages]
+            except (RuntimeError, NotImplementedError):
+                return []
+
+    def size_of(self, tensor: Tensor) -> int:
+        """The bytes that it shows."""
+        with self.unhooked():
+            try:
+                return sum(part.nbytes for part in self.parts_of(tensor))
+            except (RuntimeError, NotImplementedError):
+                return 0
+
+    def read_tensor(self, tensor: Tensor) -> tuple[list[Storage], int, bool, bool, Tensor, object, Tensor]:
+        """In the order of `TensorField` in native/tensors.cpp."""
+        storages = self.storages_of(tensor)
+        viewed = self.size_of(tensor) if storages else 0
+        with self.unhooked():
+            base = tensor._base
             if not tensor.requires_grad:
-                return identity, size, viewed, device, issubclass(type(tensor), self.parameter_type), False, None, None
+                return storages, viewed, issubclass(type(tensor), self.parameter_type), False, None, None, base
             # To ask a view for its node may make a new one, so we never ask one, and take its base's.
-            if tensor._base is not None:
-                return identity, size, viewed, device, False, True, None, tensor._backward_hooks
+            if base is not None:
+                return storages, viewed, False, True, None, tensor._backward_hooks, base
             is_leaf = tensor.is_leaf
             gradient = tensor.grad if is_leaf or tensor.retains_grad else None
-            return identity, size, viewed, device, is_leaf, not is_leaf, gradient, tensor._backward_hooks
+            return storages, viewed, is_leaf, not is_leaf, gradient, tensor._backward_hooks, None
 
-    def read_array(self, array: Any) -> tuple[int, int, int, bool]:
-        """The identity and size of a NumPy array's memory, its own size, and whether that memory is a tensor's."""
+    def read_bare(self, tensor: Tensor) -> tuple[bool, bool]:
+        """Of a tensor that no object refers to: whether C++ holds it too, and whether it needs a gradient."""
+        with self.unhooked():
+            return hasattr(self.tensor_type, "_use_count") and tensor._use_count() > 1, tensor.requires_grad
+
+    def read_array(self, array: Any) -> tuple[list[Storage], int, Tensor]:
+        """A NumPy array's memory, its own size, and the tensor whose memory that is, or None."""
         numpy_type = next(each for each in type(array).__mro__ if each.__name__ == "ndarray")
         size, base_of = vars(numpy_type)["nbytes"].__get__, vars(numpy_type)["base"].__get__
         owner = array
-        while issubclass(type(base_of(owner)), numpy_type):
-            owner = base_of(owner)
-        if issubclass(type(base_of(owner)), self.tensor_type):
-            with self.unhooked():
-                return *self.storage_of(base_of(owner)), size(array), True
-        return id(owner), size(owner), size(array), False
+        while issubclass(type(base := base_of(owner)), numpy_type):
+            owner = base
+        if issubclass(type(base), self.tensor_type):
+            return self.storages_of(base), size(array), base
+        return [] if type(base) is mmap.mmap else [(id(owner), size(owner), None, False)], size(array), None
 
     def label(self, value: Any) -> str:
         with self.unhooked():
@@ -69,46 +93,36 @@ class Reader:
             except RuntimeError:  # a nested tensor has no shape
                 return kind
 
-    def total_among(self, tensors: list[Tensor]) -> Tensor:
-        """The running total of a sum(), or None. Other results of an addition are activations, and are larger."""
-        with self.unhooked():
-            computed = [each for each in tensors if each._base is None and not each.is_leaf]
-            computed.sort(key=lambda each: each.numel())
-            return next((each for each in computed if type(each.grad_fn).__name__ == "AddBackward0"), None)
-
     def node_of(self, tensor: Tensor) -> Node:
         with self.unhooked():
             return (tensor if tensor._base is None else tensor._base).grad_fn
 
-    def read_node(self, node: Node, step: int, thorough: bool) -> tuple[int, list[int], list[Node], list[Any]]:
-        """The step at which it was first seen, the slots that have held it, its inputs, and its saved storages."""
-        born, *slots = node.metadata.setdefault(self.key, [step])
-        inputs = [each for each, _ in node.next_functions if each is not None and type(each) is not self.accumulator]
-        return born, slots, inputs, self.saved_by(node) if thorough and self.reads_saved_tensors else []
+    def read_node(self, node: Node, with_leaves: bool) -> tuple[int, list[Node], list[Any], Node]:
+        """In the order of `NodeField` in native/graphs.cpp. A node keeps the leaves that it gives gradients to alive."""
+        inputs = [each for each, _ in node.next_functions if each is not None]
+        kept = self.saved_by(node) if self.reads_saved_tensors else []
+        if with_leaves:
+            kept += [each.variable for each in inputs if type(each) is self.accumulator]
+        return (
+            node._sequence_nr(),
+            [each for each in inputs if type(each) is not self.accumulator],
+            [(each, self.storages_of(each)) for each in kept],
+            node if issubclass(type(node), self.torch._C._FunctionBase) else None,
+        )
 
-    def saved_by(self, node: Node) -> list[tuple[int, int]]:
+    def saved_by(self, node: Node) -> list[Tensor]:
         # Never `_saved_*`, which unpacks: it would run a checkpointed block again.
         names = self.saved_names.get(type(node))
         if names is None:
             names = self.saved_names[type(node)] = [name for name in dir(type(node)) if name.startswith("_raw_saved")]
-        storages = []
-        with self.unhooked():
-            for name in names:
-                with contextlib.suppress(RuntimeError):  # its backward has freed it
-                    saved = getattr(node, name)
-                    for each in saved if isinstance(saved, tuple | list) else [saved]:
-                        if each is not None and issubclass(type(data := each.data), self.tensor_type):
-                            storages.append(self.storage_of(data))
-        return storages
-
-    def mark(self, node: Node, slot: int) -> None:
-        note = node.metadata[self.key]
-        if slot not in note[1:]:
-            note.append(slot)
-
-    def on_backward(self, node: Node, callback: Callable[[object], None]) -> None:
-        if node.metadata.setdefault(f"{self.key} hook", callback) is callback:
-            node.register_prehook(callback)
+        tensors = []
+        for name in names:
+            with contextlib.suppress(RuntimeError), self.unhooked():  # its backward has freed it
+                saved = getattr(node, name)
+                for each in saved if isinstance(saved, tuple | list) else [saved]:
+                    if each is not None and issubclass(type(data := each.data), self.tensor_type):
+                        tensors.append(data)
+        return tensors
 
     def gradient_of(self, tensor: Tensor) -> Tensor:
         with self.unhooked():

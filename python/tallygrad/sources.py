@@ -1,7 +1,9 @@
-"""Which code is the user's, and what its source says."""
+"""Which code is the user's, and which line its source suggests where no store was seen. It decides no verdict."""
 
 import ast
+import contextlib
 import enum
+import glob
 import linecache
 import os
 import re
@@ -10,10 +12,11 @@ import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
-from types import FrameType, ModuleType, TracebackType
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
+from typing import NamedTuple
 
-from .comprehensions import Comprehension, comprehensions_in
+from . import _native
 
 
 class Owner(enum.IntEnum):
@@ -24,7 +27,13 @@ class Owner(enum.IntEnum):
     HIDDEN = 2
 
 
-JOINING = {"cat", "concat", "concatenate", "stack", "vstack", "hstack", "append", "pad", "copy_"}
+class Suggestion(NamedTuple):
+    file: str
+    line: int
+    holder: str = ""
+
+
+MOST_NAMED = 16  # of a cycle's objects, since each has its source searched
 STORING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "add_", "copy_", "put"}
 ESCAPES = re.compile(r"""\\[\\'"]|\\(?=[^\nN])""")
 
@@ -53,14 +62,15 @@ def is_for_the_script(error: BaseException, traceback: TracebackType | None) -> 
 
 
 class Sources:
+    sized_packages = (*sys.stdlib_module_names, "numpy", "torch")
+
     def __init__(self, torch: ModuleType, main_is_users: bool) -> None:
         self.main_is_users = main_is_users  # wherever it is installed
         self.hidden = (folder(os.path.dirname(__file__)), folder(os.path.dirname(torch.__file__ or "")))
         self.packages = tuple(folder(each) for each in [*site.getsitepackages(), site.getusersitepackages()])
         self.standard = folder(sysconfig.get_path("stdlib"))
         self.owners: dict[str, Owner] = {}
-        self.trees: dict[str, ast.AST | None] = {}
-        self.comprehensions: dict[str, list[Comprehension]] = {}
+        self.installed: dict[str, set[str]] = {}
         self.user_modules: dict[str, bool] = {}
         self.user_names: list[str] = []
 
@@ -72,14 +82,33 @@ class Sources:
     def find_owner(self, file: str) -> Owner:
         if file.startswith("<"):
             return Owner.USER if file.startswith(("<ipython-input", "<stdin", "<python-input")) else Owner.HIDDEN
-        path = os.path.realpath(file)
+        path = file if file.startswith((*self.packages, self.standard)) else os.path.realpath(file)
         if path.startswith(self.hidden) or "torchinductor" in path:
             return Owner.HIDDEN
-        if self.main_is_users and file == vars(sys.modules["__main__"]).get("__file__"):
-            return Owner.USER
+        main = vars(sys.modules["__main__"])
+        if self.main_is_users and isinstance(script := main.get("__file__"), str):
+            depth = (main.get("__package__") or "").count(".")
+            package = os.path.join(os.path.dirname(script), *[os.pardir] * depth)
+            if file == script or (main.get("__package__") and path.startswith(folder(package))):
+                return Owner.USER
         if path.startswith(self.packages) or "-packages/" in path:
             return Owner.LIBRARY
-        return Owner.HIDDEN if path.startswith(self.standard) else Owner.USER
+        if path.startswith(self.standard):
+            return Owner.HIDDEN
+        return Owner.LIBRARY if self.is_installed(path) else Owner.USER
+
+    def is_installed(self, path: str) -> bool:
+        """Whether a distribution in a folder above it lists it. An editable one does not."""
+        above, name = os.path.split(path)
+        if name and above not in self.installed:
+            self.installed[above] = set()
+            for record in glob.glob(os.path.join(glob.escape(above), "*.dist-info", "RECORD")):
+                with contextlib.suppress(OSError), open(record, errors="replace") as lines:
+                    self.installed[above].update(re.split("[/,]", line, maxsplit=1)[0] for line in lines)
+        return bool(name) and (name in self.installed[above] or self.is_installed(above))
+
+    def is_ours(self, code: CodeType) -> bool:
+        return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
 
     def is_users_module(self, name: str) -> bool:
         if name not in self.user_modules:
@@ -90,10 +119,6 @@ class Sources:
             if self.user_modules[name]:
                 self.user_names.append(name)
         return self.user_modules[name]
-
-    def is_users_class(self, cls: type) -> bool:
-        name = vars(cls).get("__module__")
-        return isinstance(name, str) and self.user_modules.get(name, False)
 
     def modules(self) -> list[ModuleType]:
         if len(sys.modules) > len(self.user_modules):
@@ -110,48 +135,57 @@ class Sources:
     def text(self, file: str, line: int) -> str:
         return "".join(each for each in linecache.getline(file, line).strip() if each.isprintable())
 
-    def tree(self, file: str) -> ast.AST | None:
-        if file not in self.trees:
+    def nodes(self, files: Iterable[str] = ()) -> Iterator[tuple[str, ast.AST]]:
+        """Of the user's files, and of these."""
+        for file in {*files, *(file for file, owner in self.owners.items() if owner == Owner.USER)}:
             # Python would warn of an escape such as "\d" again, on the script's standard error. So they are blanked.
             text = ESCAPES.sub(lambda found: "_" * len(found[0]), "".join(linecache.getlines(file)))
-            try:
-                self.trees[file] = ast.parse(text)
-            except (SyntaxError, ValueError):
-                self.trees[file] = None
-        return self.trees[file]
+            with contextlib.suppress(SyntaxError, ValueError):
+                yield from ((file, node) for node in ast.walk(ast.parse(text)))
 
-    def users_nodes(self) -> Iterator[tuple[str, ast.AST]]:
-        for file in [file for file, owner in self.owners.items() if owner == Owner.USER]:
-            yield from ((file, node) for node in ast.walk(self.tree(file) or ast.Module([], [])))
-
-    def running_comprehensions(self) -> list[tuple[str, str, int]]:
-        """The result, file and line of each of the user's that this thread is inside, innermost first."""
-        running: list[tuple[str, str, int]] = []
+    def running_comprehension(self) -> Suggestion | None:
+        """The innermost of the user's that has a frame of its own."""
         frame = sys._getframe().f_back
         while frame is not None:
-            file = frame.f_code.co_filename
-            if file not in self.comprehensions:
-                tree = self.tree(file) if self.owner(file) == Owner.USER else None
-                self.comprehensions[file] = comprehensions_in(tree) if tree else []
-            for each in self.comprehensions[file]:
-                if each.is_running_in(frame):
-                    running += [(result, file, each.node.lineno) for result in each.results]
+            code = frame.f_code
+            if code.co_name.endswith(("comp>", "genexpr>")) and self.owner(code.co_filename) == Owner.USER:
+                return Suggestion(code.co_filename, code.co_firstlineno)
             frame = frame.f_back
-        return list(dict.fromkeys(running))
+        return None
 
-    def find_passing(self, method: str) -> tuple[str, int] | None:
+    def closing_store(self, ring: Sequence[object]) -> Suggestion | None:
+        """A closure closes a cycle where it is defined, a method where it is passed on, and an attribute where it is set."""
+        for each in ring:
+            if type(each) is FunctionType:
+                code = each.__code__
+                return Suggestion(code.co_filename, code.co_firstlineno, f"the closure of {code.co_name}")
+        members, found = set(map(id, ring)), []
+        for owner in ring[:MOST_NAMED]:
+            module = sys.modules.get(type.__getattribute__(type(owner), "__module__"))
+            files = [file] if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str) else []
+            for name, value in _native.attributes_of(owner).items():
+                if id(value) in members and (store := self.find_store(name, True, files)):
+                    found.append(store._replace(holder=f"{type(owner).__name__}.{name}"))
+        best = max(found, key=lambda each: (self.owner(each.file) == Owner.USER, each.line), default=None)
+        for each in ring:
+            if type(each) is MethodType and type(each.__func__) is FunctionType:
+                holder = best.holder if best else f"the method {each.__func__.__qualname__}"
+                return self.find_passing(each.__func__.__name__, holder) or best
+        return best
+
+    def find_passing(self, method: str, holder: str) -> Suggestion | None:
         """The line that hands a method to a call, as `register_hook(self.record)` does."""
-        for file, node in self.users_nodes():
+        for file, node in self.nodes():
             if isinstance(node, ast.Call) and any(
                 isinstance(each, ast.Attribute) and each.attr == method for each in node.args
             ):
-                return file, node.lineno
+                return Suggestion(file, node.lineno, holder)
         return None
 
-    def find_store(self, name: str, is_attribute: bool) -> tuple[str, int] | None:
+    def find_store(self, name: str, is_attribute: bool, files: Iterable[str] = ()) -> Suggestion | None:
         """The line that most likely stores under this name, for when none was seen to."""
         best: tuple[int, str, int] | None = None
-        for file, node in self.users_nodes():
+        for file, node in self.nodes(files):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in STORING:
                 targets, rank = [node.func.value], 2
             elif isinstance(node, ast.AugAssign):
@@ -163,35 +197,4 @@ class Sources:
                 continue
             if any(name_of(each) == name and not (is_attribute and isinstance(each, ast.Name)) for each in targets):
                 best = max(best or (0, "", 0), (rank, file, node.lineno))
-        return best and best[1:]
-
-    def inputs_of_store(self, file: str, line: int) -> list[str] | None:
-        """The names from which this line computes what it assigns, or None if it only copies a name."""
-        for node in ast.walk(self.tree(file) or ast.Module([], [])):
-            if isinstance(node, ast.Assign) and node.lineno <= line <= (node.end_lineno or 0):
-                if isinstance(node.value, ast.Name | ast.Attribute):
-                    return None
-                return [name for each in ast.walk(node.value) if (name := name_of(each))]
-        return []
-
-    def extends_itself(self, file: str, line: int, name: str, by_items: bool) -> bool:
-        """Whether what this line stores is made from the name's last value, as in `all = torch.cat([all, y])`."""
-        nearby = 10  # lines, for `longer = torch.cat([all, y])` and then `all = longer`
-        for node in ast.walk(self.tree(file) or ast.Module([], [])):
-            if not isinstance(node, ast.stmt | ast.expr) or not line - nearby <= node.lineno <= line:
-                continue
-            if isinstance(node, ast.AugAssign) and node.lineno == line:
-                return True
-            # `recent.append(y)` extends a list by an item, but makes none of its tensors larger.
-            is_joining = isinstance(node, ast.Call) and name_of(node.func) in JOINING
-            if is_joining and any(
-                mentions(each, name) for each in list(ast.iter_child_nodes(node))[0 if by_items else 1 :]
-            ):
-                return True
-            if (
-                isinstance(node, ast.Assign)
-                and isinstance(node.targets[0], ast.Subscript)
-                and name_of(node.value) == name
-            ):
-                return True  # `larger[:n] = all`
-        return False
+        return best and Suggestion(*best[1:])

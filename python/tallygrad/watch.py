@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -25,6 +26,7 @@ class Request:
     steps: int | None
     fail_on_growth: bool
     allowed_bytes_per_step: int
+    ignored: list[str]
 
 
 class EnoughSteps(BaseException):
@@ -47,8 +49,6 @@ class Session:
         self.rank = rank_of_process()
         self.process = os.getpid()
         self.watch: Watch | None = None
-        self.told: set[tuple[str | None, int | None, str]] = set()
-        self.next_look = 0
         self.failure = ""
 
     def say(self, text: str) -> None:
@@ -70,9 +70,9 @@ class Session:
 
     def start(self, torch: ModuleType) -> None:
         try:
-            self.watch = watch = Watch(self.request.allowed_bytes_per_step, of_main=True)
+            self.watch = watch = Watch(self.request.allowed_bytes_per_step, self.request.ignored, of_main=True)
             after_step = functools.partial(_native.call_quietly, self.after_step)
-            clocks.install(torch, watch.native.event, after_step, watch.unwatched)
+            clocks.install(torch, watch.native, after_step, watch.unwatched)
             os.register_at_fork(after_in_child=watch.native.close)
             watch.native.watch_plain_loops(self.check_failure)
         except Exception as error:
@@ -86,25 +86,30 @@ class Session:
         assert self.watch
         native = self.watch.native
         self.check_failure()
-        if native.has_news and native.steps >= self.next_look:
-            self.next_look = native.steps + native.steps // 16
+        if native.has_news:
             try:
-                self.tell_news(self.watch.report(early=True))
+                self.tell_news()
             except Exception as error:
                 if is_for_the_script(error, error.__traceback__):
                     raise
                 self.fail(repr(error))
         is_enough = self.request.steps is not None and native.steps >= self.request.steps
         if is_enough and threading.current_thread() is threading.main_thread():
+            native.look(False, ())
             native.close()
             raise EnoughSteps
 
-    def tell_news(self, report: GrowthReport) -> None:
-        for finding, text in zip(report.findings, report._native.finding_texts(), strict=True):
-            key = (finding.file, finding.line, "" if finding.line else finding.holder)
-            if key not in self.told:
-                self.told.add(key)
-                self.say(f"so far it {str(report).splitlines()[0]}\n{text}")
+    def tell_news(self) -> None:
+        for text in self.watch.native.take_news() if self.watch else []:
+            self.say(text)
+
+    def look_last(self, error: BaseException | None = None) -> None:
+        """The frames of an exception still have their variables."""
+        if self.watch and os.getpid() == self.process:
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None)]
+            with contextlib.suppress(KeyboardInterrupt):
+                self.watch.native.look(True, frames)
+            self.watch.native.close()
 
     def finish(self) -> bool:
         """Gives the verdict, and returns whether it grows."""
@@ -121,6 +126,7 @@ class Session:
         if dynamo and getattr(dynamo, "counters", {}).get("stats"):
             self.watch.unwatched.append("steps and lines inside compiled regions; what those keep was watched")
         try:
+            self.tell_news()
             report = self.watch.report(rank=self.rank)
         except Exception as error:
             self.fail(repr(error))
@@ -147,13 +153,14 @@ def watch(request: Request) -> object:
     try:
         launch.run(request.target, request.arguments, request.is_module)
         threading._shutdown()  # type: ignore[attr-defined]  # as Python does: the training may be in a thread
+        session.look_last()
     except EnoughSteps:
         pass
     except SystemExit as end:
         status = end.code
+        session.look_last(end)
     except BaseException as error:
-        if session.watch:
-            session.watch.native.close()
+        session.look_last(error)
         sys.excepthook(type(error), launch.without_our_frames(error), error.__traceback__)
         status, is_interrupted = 1, isinstance(error, KeyboardInterrupt)
     if os.getpid() != session.process:  # a child that the script forked

@@ -1,0 +1,253 @@
+#include "tally/analysis/balance/remainder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "tally/analysis/growth/floor.h"
+#include "tally/engine/core/fail.h"
+
+namespace tally::detail {
+namespace {
+
+using Gauge = std::function<Meters::Reading(const Look&)>;
+
+// How a meter's floor has risen since the warm-up.
+struct Climb {
+  double rate = 0;        // a step, of late; 0 unless it is still rising
+  std::int64_t gain = 0;  // without its largest rise, which may be one allocation
+  std::int64_t since = 0;
+  bool is_steady = false;  // about the same in each step
+};
+
+std::int64_t on_host(const Tally& tally) { return tally.bytes() - tally.device_bytes; }
+
+Gauge less(Meters::Reading Meters::*meter, std::int64_t (*explained)(const Look&)) {
+  return [=](const Look& look) { return look.meters.*meter ? *(look.meters.*meter) - explained(look) : Meters::Reading(); };
+}
+Gauge plain(Meters::Reading Meters::*meter) {
+  return [=](const Look& look) { return look.meters.*meter; };
+}
+
+// The last look has lost the script's local variables, and has gained whatever followed the loop.
+std::span<const Look> in_the_loop(const Recording& recording) {
+  const std::span<const Look> looks = recording.looks;
+  return looks.first(looks.size() - (!looks.empty() && looks.back().is_last ? 1 : 0));
+}
+
+bool are_steady(std::vector<double> slopes) {
+  constexpr std::size_t considered = 20;
+  constexpr double tolerance = 0.25, steady_share = 0.7;
+  if (slopes.size() < considered / 2) return false;
+  slopes.erase(slopes.begin(), slopes.end() - std::min(std::ssize(slopes), std::ptrdiff_t{considered}));
+  std::ranges::sort(slopes);
+  const double median = slopes[slopes.size() / 2];
+  const auto near = std::ranges::count_if(slopes, [&](double each) { return std::abs(each - median) < tolerance * median; });
+  return static_cast<double>(near) >= steady_share * static_cast<double>(slopes.size());
+}
+
+Climb climb_of(const Recording& recording, const Gauge& gauge) {
+  const std::span<const Look> looks = in_the_loop(recording);
+  Floor floor;
+  std::vector<std::int64_t> lows;
+  std::vector<double> slopes;
+  for (std::size_t i = 0; i < looks.size(); ++i) {
+    const Meters::Reading value = gauge(looks[i]);
+    if (!value) return {};
+    floor.add(looks[i].step, *value);
+    if (i > 0)
+      slopes.push_back(static_cast<double>(*value - lows.back()) / static_cast<double>(looks[i].step - looks[i - 1].step));
+    lows.push_back(*value);
+  }
+  if (looks.empty()) return {};
+  const std::int64_t now = looks.back().step;
+  const Trend trend = floor.count_trend(now, recording.warmup());
+  if (!trend.grows) return {};
+  for (std::size_t i = lows.size() - 1; i > 0; --i) lows[i - 1] = std::min(lows[i - 1], lows[i]);
+
+  const auto index_at = [&](std::int64_t step) {
+    return std::max<std::ptrdiff_t>(std::ranges::upper_bound(looks, step, {}, &Look::step) - looks.begin() - 1, 0);
+  };
+  const std::ptrdiff_t start = index_at(std::max(recording.warmup(), trend.since - 1)), end = std::ssize(lows) - 1;
+  std::ptrdiff_t largest = end;
+  for (std::ptrdiff_t i = start + 1; i < end; ++i) {
+    if (lows[i] - lows[i - 1] > lows[largest] - lows[largest - 1]) largest = i;
+  }
+  // Where captures are far apart, the largest rise is mostly the steps between them.
+  const auto slope_from = [&](std::ptrdiff_t from) {
+    const bool has_it = from < largest;
+    const std::int64_t steps = now - looks[from].step - (has_it ? looks[largest].step - looks[largest - 1].step : 0);
+    return static_cast<double>(lows[end] - lows[from] - (has_it ? lows[largest] - lows[largest - 1] : 0)) /
+           static_cast<double>(std::max<std::int64_t>(steps, 1));
+  };
+  // A cache levels off. A leak gains at least half as fast in the last third of its time as in all of it.
+  const std::int64_t span = now - looks[start].step;
+  const double overall = slope_from(start), late = slope_from(std::min(index_at(now - span / 3), std::max(end - 2, start)));
+  if (2 * late < overall) return {};
+  return {std::max(overall, slope_from(index_at(now - span / 2))),
+          static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes)};
+}
+
+// Whether most of a meter's rise came between captures at which this path rose too.
+bool moves_with(const Recording& recording, const Rise& rise, const Gauge& gauge) {
+  const Holder& holder = recording.holders[rise.holder];
+  std::int64_t balance = 0;
+  const Look* before = nullptr;
+  for (const Look& look : in_the_loop(recording)) {
+    if (look.step < recording.warmup() || (holder.is_far && !look.is_whole)) continue;
+    const bool rose = before && holder.at(look.step).bytes() > holder.at(before->step).bytes();
+    if (before) balance += (gauge(look).value_or(0) - gauge(*before).value_or(0)) * (rose ? 1 : -2);
+    before = &look;
+  }
+  return balance > 0;
+}
+
+bool hides_memory(const Recording& recording, const Rise& rise, HolderId id) {
+  const Holder& holder = recording.holders[id];
+  return holder.capped_at > 0 || (holder.is_opaque && holder.at(rise.step).count > holder.at(rise.since).count) ||
+         std::ranges::any_of(holder.children, [&](HolderId child) { return hides_memory(recording, rise, child); });
+}
+
+template <class Test>
+Rise* largest_that(std::vector<Rise>& rises, const Test& test) {
+  Rise* best = nullptr;
+  for (Rise& rise : rises) {
+    if (rise.state == Rise::State::grows && test(rise) && (!best || rise.bytes_a_step() > best->bytes_a_step()))
+      best = &rise;
+  }
+  return best;
+}
+
+// A graph that was too deep to walk from the start has no series, so the meters are all that speaks of it.
+Rise* too_deep_to_walk(const Recording& recording, std::vector<Rise>& rises, const Climb& climb) {
+  const auto holder = std::ranges::max_element(
+      recording.holders, {}, [](const Holder& each) { return each.capped_at > 0 ? 1 + int{each.is_carrier} : 0; });
+  if (holder == recording.holders.end() || holder->capped_at == 0) return nullptr;
+  return &rises.emplace_back(Rise{.holder = static_cast<HolderId>(holder - recording.holders.begin()),
+                                  .of = Rise::Of::nodes,
+                                  .state = Rise::State::grows,
+                                  .since = climb.since,
+                                  .step = in_the_loop(recording).back().step});
+}
+
+}  // namespace
+
+bool descriptors_grow(const Recording& recording) {
+  constexpr std::int64_t fewest = 8;  // a job opens a few logs and pipes as it goes
+  return climb_of(recording, plain(&Meters::descriptors)).gain >= fewest;
+}
+
+std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises) {
+  constexpr double least_steady = 4096;  // bytes a step: PyTorch's own caches drift by less
+  constexpr double least_blocks = 32;    // a step, of 32 bytes or more: fewer are within a log's size
+  double held = 0, far = 0, far_on_device = 0, far_objects = 0, on_device = 0;
+  for (const Rise& rise : rises) {
+    if (rise.state != Rise::State::grows) continue;
+    const double is_far = recording.holders[rise.holder].is_far ? 1 : 0;
+    held += rise.a_step(on_host(rise.gained));
+    on_device += rise.a_step(rise.gained.device_bytes);
+    far += is_far * rise.a_step(on_host(rise.gained));
+    far_on_device += is_far * rise.a_step(rise.gained.device_bytes);
+    far_objects += is_far * rise.a_step(rise.gained.objects);
+  }
+  // The sizes of objects are estimates, so only a rest of half as much again is a second leak.
+  const auto rest_of = [](Climb climb, double unseen, double explained) {
+    const double rate = climb.rate - unseen;
+    if (2 * rate <= explained || rate <= 0) return Climb();
+    return Climb{rate, static_cast<std::int64_t>(static_cast<double>(climb.gain) * rate / climb.rate), climb.since,
+                 climb.is_steady};
+  };
+  // Longer batches take more workspace too.
+  const bool batches_grow = climb_of(recording, [](const Look& look) { return look.input; }).gain > 0;
+  const auto is_a_leak = [&](const Climb& climb) {
+    return climb.gain >= material_bytes || (climb.is_steady && climb.rate >= least_steady && !batches_grow);
+  };
+  const auto reached = [](const Look& look) { return on_host(look.reached); };
+  const Gauge heap_gauge = less(&Meters::heap_used, reached), resident_gauge = less(&Meters::resident, reached);
+  const Climb heap = rest_of(climb_of(recording, heap_gauge), far, held),
+              resident = rest_of(climb_of(recording, resident_gauge), far, held / 4),
+              holes = climb_of(recording, plain(&Meters::heap_free)),
+              blocks = rest_of(climb_of(recording, less(&Meters::blocks, [](const Look& look) { return look.reached_blocks; })),
+                               far_objects, held / least_blocks),
+              device = rest_of(
+                  climb_of(recording, less(&Meters::device, [](const Look& look) { return look.reached.device_bytes; })),
+                  far_on_device, on_device);
+
+  std::vector<Remainder> rest;
+  const auto leave = [&](Cause cause, Fix fix, const std::string& what, const Climb& climb) {
+    const auto steps = static_cast<double>(recording.steps - (climb.since > recording.warmup() + 1 ? climb.since : 0));
+    rest.push_back({cause, fix, "no Python holder: " + what, climb.rate, climb.since,
+                    static_cast<std::int64_t>(climb.rate * steps)});
+  };
+  const bool has_holes = resident.gain >= material_bytes && 2 * holes.rate > resident.rate - heap.rate &&
+                         2 * heap.rate < resident.rate;
+  if (has_holes) {
+    Rise* pins = largest_that(rises, [](const Rise& rise) { return rise.gained.tensors + rise.gained.arrays > 0; });
+    if (pins) pins->holes_a_step = resident.rate - heap.rate;
+    if (!pins && !batches_grow) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
+  }
+  // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory.
+  const bool by_resident = !has_holes && resident.gain >= material_bytes && 2 * resident.rate > held &&
+                           !batches_grow && (!is_a_leak(heap) || resident.rate > 2 * heap.rate);
+  if (by_resident || is_a_leak(heap)) {
+    const Climb& climb = by_resident ? resident : heap;
+    Rise* owner = largest_that(rises, [&](const Rise& rise) {
+      return hides_memory(recording, rise, rise.holder) &&
+             (rise.of == Rise::Of::nodes || moves_with(recording, rise, by_resident ? resident_gauge : heap_gauge));
+    });
+    if (!owner) owner = too_deep_to_walk(recording, rises, climb);
+    if (owner) owner->payload_a_step = climb.rate;
+    if (owner && owner->of == Rise::Of::nodes) owner->step = in_the_loop(recording).back().step;
+    if (!owner) leave(Cause::foreign, Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises", climb);
+  } else if (blocks.rate >= least_blocks && blocks.is_steady) {
+    leave(Cause::foreign, Fix::own_reference, text("{:.0f} of Python's own blocks are lost in each step", blocks.rate),
+          {blocks.rate * least_blocks, 0, blocks.since});
+  }
+  if (is_a_leak(device)) {
+    leave(Cause::foreign, Fix::search_own_heap, "memory_allocated() rises", device);
+    rest.back().is_on_host = false;
+  }
+  const auto has_files = [](const Rise& rise) { return rise.gained.shared + rise.gained.files > 0; };
+  if (descriptors_grow(recording) && !largest_that(rises, has_files)) {
+    const Climb open = climb_of(recording, plain(&Meters::descriptors));
+    leave(Cause::foreign, Fix::close_files, text("{:.3g} more descriptors are open after each step", open.rate),
+          {.since = open.since});
+  }
+  return rest;
+}
+
+std::optional<Resident> resident_of(const Recording& recording, double found_a_step, double unseen_a_step) {
+  const std::span<const Look> looks = in_the_loop(recording);
+  if (looks.empty() || !looks.back().meters.resident) return {};
+  const Look &end = looks.back(),
+             &start = *std::ranges::lower_bound(looks, std::min(recording.warmup(), end.step), {}, &Look::step);
+  Resident resident = {.bytes = *end.meters.resident + end.meters.mapped_files.value_or(0),
+                       .peak_bytes = recording.looks.back().meters.peak_resident,
+                       .step = end.step,
+                       .since = start.step};
+  // Pages that were never touched, or that malloc has given back, are counted by malloc and not by the kernel.
+  std::int64_t left = *end.meters.resident;
+  const auto add = [&](const char* kind, std::int64_t bytes) {
+    left -= resident.parts.emplace_back(kind, std::clamp<std::int64_t>(bytes, 0, left)).second;
+  };
+  const auto whole = std::find_if(looks.rbegin(), looks.rend(), [](const Look& look) { return look.is_whole; });
+  const std::int64_t tensors = end.reached.tensor_bytes + end.reached.array_bytes - end.reached.device_bytes +
+                               (whole == looks.rend() ? 0 : whole->far_tensor_bytes);
+  add("tensors and arrays", tensors);
+  if (end.meters.heap_used) add("rest of the heap", *end.meters.heap_used - tensors);
+  if (end.meters.heap_free) add("free but not returned", *end.meters.heap_free);
+  add("Python's objects and other", left);
+  if (end.meters.mapped_files) resident.parts.emplace_back("code and files", *end.meters.mapped_files);
+
+  const auto since_then = [&](double rate) {
+    return static_cast<std::int64_t>(rate * static_cast<double>(end.step - start.step));
+  };
+  resident.rise = *end.meters.resident - start.meters.resident.value_or(0);
+  const std::int64_t most = std::max<std::int64_t>(resident.rise, 0),
+                     explained = on_host(end.reached) - on_host(start.reached) + since_then(unseen_a_step);
+  resident.found = std::min(since_then(found_a_step), most);
+  resident.unexplained = most - std::clamp(explained, resident.found, most);
+  return resident;
+}
+
+}  // namespace tally::detail

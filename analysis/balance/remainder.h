@@ -1,0 +1,29 @@
+// What the meters gained that no path accounts for.
+#pragma once
+
+#include "tally/analysis/balance/rises.h"
+#include "tally/analysis/holder/diagnose.h"
+#include "tally/analysis/report/balance.h"
+
+namespace tally::detail {
+
+inline constexpr std::int64_t material_bytes = 8 << 20;  // resident memory and malloc's total are noisy below this
+
+// Growth with no holder.
+struct Remainder {
+  Cause cause;
+  Fix fix;
+  std::string holder;
+  double bytes_a_step = 0;
+  std::int64_t since = 0, bytes = 0;
+  bool is_on_host = true;
+};
+
+// Puts each meter's rise down to the rises that can own it, and returns the rest.
+std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises);
+bool descriptors_grow(const Recording& recording);
+
+// Resident memory by kind, and its rise since the warm-up. The rates are of bytes on the host.
+std::optional<Resident> resident_of(const Recording& recording, double found_a_step, double unseen_a_step);
+
+}  // namespace tally::detail

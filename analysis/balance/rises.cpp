@@ -1,0 +1,239 @@
+#include "tally/analysis/balance/rises.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tally/analysis/growth/floor.h"
+#include "tally/analysis/growth/judge.h"
+
+namespace tally::detail {
+namespace {
+
+struct Sample {
+  std::int64_t step, value;
+};
+using Values = std::vector<Sample>;  // each differs from the one before
+
+// Where the floor rose: each is lower than all that come later.
+Values floor_of(const Values& values) {
+  Values levels;
+  for (Sample each : values) {
+    while (!levels.empty() && levels.back().value >= each.value) {
+      each.step = levels.back().step;
+      levels.pop_back();
+    }
+    levels.push_back(each);
+  }
+  return levels;
+}
+
+class RiseFinder {
+ public:
+  explicit RiseFinder(const Recording& recording) : recording_(recording) {
+    for (const Look& look : recording.looks) {
+      near_.push_back(&look);
+      if (look.is_whole) far_.push_back(&look);
+    }
+  }
+
+  void visit(HolderId id, bool is_in_a_pile);
+  std::vector<Rise> found;
+
+ private:
+  using Looks = std::vector<const Look*>;
+  const Looks& looks_of(const Holder& holder) const { return holder.is_far ? far_ : near_; }
+  Values values_of(const Holder& holder, Rise::Of of, std::int64_t& now) const;
+  std::optional<Rise> rise_of(HolderId id, Rise::Of of) const;
+  void measure(Rise& rise, const Values& levels) const;
+  bool follows_the_input(const Rise& rise) const;
+  bool only_changed_hands(const Rise& rise) const;
+
+  const Recording& recording_;
+  Looks near_, far_;
+};
+
+// Up to the last step that can speak for the path, which goes in `now`.
+Values RiseFinder::values_of(const Holder& holder, Rise::Of of, std::int64_t& now) const {
+  Values values;
+  for (const auto& [step, tally] : holder.points) {
+    const std::int64_t value = of == Rise::Of::items   ? tally.count + tally.items
+                               : of == Rise::Of::nodes ? tally.nodes
+                                                       : tally.bytes() / std::max<std::int64_t>(tally.count, 1);
+    if (values.empty() || values.back().value != value) values.push_back({step, value});
+  }
+  const Looks& looks = looks_of(holder);
+  const auto end_before = [&](std::int64_t step) {
+    const auto next = std::ranges::lower_bound(looks, step, {}, &Look::step);
+    now = next == looks.begin() ? 0 : (*std::prev(next))->step;
+    std::erase_if(values, [&](const Sample& each) { return each.step > now; });
+  };
+  const auto rises_after = [&](std::int64_t step) {
+    const auto is_rise = [&](const Sample& a, const Sample& b) { return b.step > step && b.value > a.value; };
+    return std::ranges::adjacent_find(values, is_rise) != values.end();
+  };
+  now = looks.back()->step;
+  if (of == Rise::Of::nodes && holder.capped_at > 0) end_before(holder.capped_at);
+  // The end of the script mends no leak.
+  if (looks.back()->is_last && now == looks.back()->step && values.size() > 1 && values.back().step == now &&
+      values.back().value < values[values.size() - 2].value)
+    end_before(now);
+  // Neither does a test phase mend one of training.
+  const auto trained = std::find_if(near_.rbegin(), near_.rend(), [](const Look* look) { return look->is_training; });
+  if (trained != near_.rend() && (*trained)->step < now) {
+    const std::int64_t after = (*std::ranges::upper_bound(looks, (*trained)->step, {}, &Look::step))->step;
+    if (!rises_after(after)) end_before(rises_after((*trained)->step) ? after + 1 : after);
+  }
+  return values;
+}
+
+std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
+  const Holder& holder = recording_.holders[id];
+  std::int64_t now = 0;
+  Values values = values_of(holder, of, now);
+  Floor floor;
+  Floor::Release pile;
+  std::size_t released = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    // By a good part of it, since a full buffer varies a little with what is in it.
+    const Floor::Release release = floor.add(values[i].step, values[i].value);
+    if (release.rises >= fewest_rises && 3 * release.amount >= values[i].value && release.amount > pile.amount) {
+      pile = release;
+      released = i;
+    }
+  }
+
+  const std::int64_t warmup = std::min(recording_.warmup(), default_warmup(now));
+  const Trend trend = floor.count_trend(now, warmup);
+  // If it rose at every capture, the gaps were only those between captures, and one without a rise means that it is full.
+  const Looks& looks = looks_of(holder);
+  const auto first = std::ranges::lower_bound(looks, floor.first_rise(), {}, &Look::step),
+             last = std::ranges::lower_bound(looks, floor.last_rise(), {}, &Look::step);
+  const bool never_rested = floor.rises() > 0 && last - first + 1 == floor.rises();
+  const bool is_full =
+      never_rested && now - floor.last_rise() > std::max(fewest_rises, (*last)->step - (*std::prev(last))->step);
+
+  Rise rise = {.holder = id, .of = of};
+  // Captures miss the bottom of a cycle by more or less, which can look like a small rise.
+  if (trend.grows && !is_full && trend.gain > pile.amount) {
+    rise.state = Rise::State::grows;
+    rise.since = never_rested && floor.first_rise() <= warmup ? floor.first_rise() : trend.since;
+    rise.began_late = trend.began_late && rise.since > warmup;
+  } else if (pile.amount > 0) {
+    rise.state = Rise::State::let_go;
+    rise.since = values[released].step - pile.steps;
+    rise.began_late = true;
+    values.resize(released);
+  } else if (floor.rises() >= (holder.is_far ? 1 : 2) && !is_full && now - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise())) {
+    rise.since = floor.first_rise();  // the whole process is captured too rarely to wait for a second rise
+  } else {
+    return {};
+  }
+  measure(rise, floor_of(values));
+  return rise;
+}
+
+void RiseFinder::measure(Rise& rise, const Values& levels) const {
+  const auto first = std::max(std::min(std::ranges::lower_bound(levels, rise.since, {}, &Sample::step), levels.end() - 2), levels.begin() + 1);
+  const Sample base = *std::prev(first), top = levels.back();
+  const Looks& looks = looks_of(recording_.holders[rise.holder]);
+  const std::int64_t before = (*std::prev(std::ranges::lower_bound(looks, first->step, {}, &Look::step)))->step;
+  const Holder& holder = recording_.holders[rise.holder];
+  const auto at = [&](std::int64_t step) { return rise.of == Rise::Of::bytes ? holder.at(step) : recording_.all_under(rise.holder, step); };
+  const Tally low = at(before), high = at(top.step), middle = at(first[(levels.end() - first - 1) / 2].step);
+  rise.step = top.step;
+  rise.rises = levels.end() - first;
+  rise.multiplies = rise.of == Rise::Of::items && holder.at(top.step).count - holder.at(before).count >= rise.rises;
+  rise.units = top.value - base.value;
+  // The first rise may have been coming for any time, so the rate is measured from it.
+  const Sample from = rise.rises > 1 ? *first : Sample{before, base.value};
+  rise.pace = static_cast<double>(top.value - from.value) / static_cast<double>(top.step - from.step) /
+              static_cast<double>(rise.units);
+  // What came before the first capture is reckoned at the same rate.
+  const double whole = 1 + (before == looks.front()->step ? rise.pace * static_cast<double>(before) : 0);
+  for (const auto field : tally_fields) {
+    if (low.*field >= middle.*field || (rise.rises > 1 && middle.*field >= high.*field)) continue;
+    rise.gained.*field = high.*field - low.*field;
+    rise.held.*field = std::min<std::int64_t>(high.*field, std::llround(static_cast<double>(rise.gained.*field) * whole));
+  }
+}
+
+// A longer batch makes everything that is computed from it larger by the same factor, or by its square for attention.
+bool RiseFinder::follows_the_input(const Rise& rise) const {
+  constexpr double lag = 1.5, tolerance = 0.1;  // it may be the batch before, or have a fixed part
+  const Holder& holder = recording_.holders[rise.holder];
+  const auto factor = [&](const auto& value) { return value(rise.step) / std::max(value(rise.since), 1.0); };
+  const double own = factor([&](std::int64_t step) {
+    const Tally tally = holder.at(step);
+    return static_cast<double>(tally.bytes() - bytes_of_a_tensor * tally.tensors) / static_cast<double>(tally.count);
+  });
+  const double input = factor([&](std::int64_t step) {
+    return static_cast<double>((*std::ranges::lower_bound(near_, step, {}, &Look::step))->input);
+  });
+  return input > 1 && (own <= 1 + lag * (input - 1) || std::abs(own / (input * input) - 1) <= tolerance);
+}
+
+// As in `done.append(todo.pop())`: most times that it rose, the script's variables as a whole hardly did,
+// and they have not caught up in between.
+bool RiseFinder::only_changed_hands(const Rise& rise) const {
+  if (recording_.holders[rise.holder].is_far || rise.gained.nodes > 0) return false;
+  std::int64_t votes = 0, before = 0;
+  for (std::size_t i = 0; i < near_.size() && near_[i]->step <= rise.step; ++i) {
+    const std::int64_t now = recording_.all_under(rise.holder, near_[i]->step).bytes();
+    if (i > 0 && now > before)
+      votes += 4 * std::abs(near_[i]->reached.bytes() - near_[i - 1]->reached.bytes()) < now - before ? 1 : -1;
+    before = now;
+  }
+  const auto reached = [&](std::int64_t step) { return (*std::ranges::lower_bound(near_, step, {}, &Look::step))->reached.bytes(); };
+  const auto own = [&](std::int64_t step) { return recording_.all_under(rise.holder, step).bytes(); };
+  return votes > 0 && 2 * (reached(rise.step) - reached(rise.since)) < own(rise.step) - own(rise.since);
+}
+
+void RiseFinder::visit(HolderId id, bool is_in_a_pile) {
+  const Holder& holder = recording_.holders[id];
+  const auto take = [&](Rise::Of of) {
+    const std::optional<Rise> rise = holder.points.size() > 1 ? rise_of(id, of) : std::nullopt;
+    if (!rise || (is_in_a_pile && rise->state != Rise::State::grows)) return false;
+    if (rise->state == Rise::State::grows && only_changed_hands(*rise)) return is_in_a_pile = true, false;
+    if (of == Rise::Of::bytes && follows_the_input(*rise)) return false;
+    found.push_back(*rise);
+    is_in_a_pile = true;
+    return rise->state == Rise::State::grows;
+  };
+  if (take(Rise::Of::items) || (holder.is_carrier && take(Rise::Of::nodes))) return;
+  if (!is_in_a_pile && !holder.is_carrier) take(Rise::Of::bytes);
+  for (const HolderId child : holder.children) visit(child, is_in_a_pile);
+}
+
+}  // namespace
+
+std::vector<Rise> find_rises(const Recording& recording) {
+  RiseFinder finder(recording);
+  for (HolderId id = 0; id < recording.holders.size(); ++id) {
+    if (recording.holders[id].parent == no_holder) finder.visit(id, false);
+  }
+  // A value that swells as fast as another, and is smaller, is what that one was a step ago.
+  std::vector<Rise> rises = finder.found;
+  std::erase_if(rises, [&](const Rise& rise) {
+    return rise.of == Rise::Of::bytes && std::ranges::any_of(finder.found, [&](const Rise& other) {
+             const auto size = [&](const Rise& each) { return recording.holders[each.holder].at(rise.step).bytes(); };
+             return other.of == rise.of && other.state == rise.state && size(other) > size(rise) &&
+                    std::abs(other.bytes_a_step() - rise.bytes_a_step()) < rise.bytes_a_step() / 50;
+           });
+  });
+  return rises;
+}
+
+std::vector<HolderId> heaviest_below(const Recording& recording, const Rise& rise) {
+  const auto gain = [&](HolderId id) {
+    return recording.all_under(id, rise.step).bytes() - recording.all_under(id, rise.since).bytes();
+  };
+  std::vector<HolderId> chain;
+  for (HolderId id = rise.holder; !recording.holders[id].children.empty(); chain.push_back(id)) {
+    const HolderId next = std::ranges::max(recording.holders[id].children, {}, gain);
+    if (3 * gain(next) <= gain(id)) break;
+    id = next;
+  }
+  return chain;
+}
+
+}  // namespace tally::detail

@@ -1,0 +1,41 @@
+// Where a watched process's memory is, and where it is going.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tally::detail {
+
+struct Resident {
+  std::int64_t bytes = 0;
+  std::optional<std::int64_t> peak_bytes = {};
+  std::int64_t step = 0;
+  std::vector<std::pair<std::string, std::int64_t>> parts = {};  // which add up to `bytes`
+  // Since the warm-up. What is neither in the findings nor unexplained is held by a variable, and harmless.
+  std::int64_t since = 0, rise = 0, found = 0, unexplained = 0;
+};
+
+// When the growth will meet a limit.
+struct Forecast {
+  std::string limit = {};
+  std::int64_t limit_bytes = 0;
+  std::int64_t step = 0;
+  double seconds = 0;  // from the report
+};
+
+struct Balance {
+  double bytes_a_step = 0;  // of all findings
+  std::int64_t every = 1;   // steps, where the growth is rare
+  std::optional<Resident> resident = {};
+  std::optional<Forecast> forecast = {};
+};
+
+// "8 MiB every 25 steps", or "2.5 KiB a step".
+std::string rate_in_words(double bytes_a_step, std::int64_t every = 1);
+std::string to_string(const Forecast& forecast);
+std::string to_string(const Resident& resident);  // whole lines, indented
+
+}  // namespace tally::detail

@@ -1,0 +1,117 @@
+#include "capture.h"
+
+#include "tally/analysis/balance/names.h"
+#include "tally/analysis/growth/floor.h"
+
+namespace tally::python {
+namespace {
+
+// Libraries have a hundred thousand small constants.
+bool is_worth_listing(const Path& path, const Tally& all) {
+  constexpr std::int64_t least_of_the_script = 256, least_of_a_library = 4096;
+  const bool is_unowned = path.edge >= Edge::unexplained;
+  return all.tensors + all.histories + all.files > 0 || (!path.is_far && all.items > 0) || is_unowned ||
+         all.bytes() >= (path.is_far ? least_of_a_library : least_of_the_script) ||
+         (path.type->is_opaque && all.count > 1);
+}
+
+}  // namespace
+
+// What is known of a path besides its counts. A path that no variable names gets its line here, while its objects are
+// at hand.
+void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, detail::Holder& holder, std::int64_t step) {
+  const Path& path = walk.paths[id];
+  const Tally before = holder.at(step);
+  holder.is_bounded = path.is_bounded;
+  holder.is_linked |= path.is_linked;
+  if (const auto known = graphs.paths.find(path.key); known != graphs.paths.end()) {
+    holder.is_carrier = known->second.is_carrier;
+    if (known->second.is_capped && holder.capped_at == 0) holder.capped_at = step;
+    if (path.tally.histories >= detail::fewest_rises ? path.tally.histories > before.histories
+                                                     : holder.is_carrier && path.tally.nodes > before.nodes)
+      walk.graphs.watch_for_backward(id);
+  }
+  if (path.tally == before || (holder.points.empty() && path.edge != Edge::cycle)) return;
+
+  const bool is_data = path.type->reader == Reader::tensor || path.type->reader == Reader::array;
+  if (is_data && path.edge != Edge::cycle && path.sample.is_valid())
+    holder.sample = nb::cast<std::string>(host.reader.attr("label")(path.sample));
+  if (holder.store) return;
+  const bool is_a_hook = path.tally.functions > 0 &&
+                         walk.paths[path.parent].edge == Edge::unexplained && all.nodes > 0;
+  if (path.edge == Edge::cycle && path.tally.count > 1 && (all.tensors + all.arrays > 0 || !host.collector_is_on)) {
+    holder.store = host.store_of(host.sources.attr("closing_store")(path.sample));
+  } else if (is_a_hook) {
+    holder.store = host.store_of(host.sources.attr("closing_store")(nb::make_tuple(path.first.object)));
+  } else if (path.edge == Edge::unexplained && all.tensors + all.arrays > 0 && path.tally.bytes() > before.bytes()) {
+    holder.store = host.store_of(host.sources.attr("running_comprehension")());
+  }
+}
+
+Capturer::Tallies Capturer::list(Host& host, Walk& walk, detail::Recording& recording, std::int64_t step) {
+  Paths& paths = walk.paths;
+  std::pmr::vector<Tally> sums(paths.size(), &walk.scratch.pool);
+  std::pmr::vector<bool> is_listed(paths.size(), false, &walk.scratch.pool);
+  for (PathId id = paths.size(); id-- > 0;) {
+    const Path& path = paths[id];
+    sums[id] += path.tally;
+    if (path.is_traced || is_worth_listing(path, sums[id]) || ids_.contains(path.key)) is_listed[id] = true;
+    if (path.parent == no_path) continue;
+    sums[path.parent] += sums[id];
+    if (is_listed[id]) is_listed[path.parent] = true;
+  }
+
+  Tallies tallies;
+  for (PathId id = 0; id < paths.size(); ++id) {
+    const Path& path = paths[id];
+    if (!is_listed[id]) continue;
+    const auto [entry, added] = ids_.try_emplace(path.key);
+    if (added) {
+      entry->second = recording.add(paths.holder_of(id, path.parent == no_path ? no_holder : ids_.at(paths[path.parent].key)));
+      keys_.push_back(path.key);
+    }
+    describe(host, walk, id, sums[id], recording.holders[entry->second], step);
+    tallies.emplace_back(entry->second, path.tally);
+  }
+  for (const auto& [key, known] : graphs.paths) {
+    if (const auto id = ids_.find(key); id != ids_.end()) recording.holders[id->second].was_used = *known.was_used;
+  }
+  walk.graphs.remember();
+  return tallies;
+}
+
+std::map<HolderId, std::vector<Spot>> Capturer::spots_on(Walk& walk, const detail::Recording& recording, HolderId id) const {
+  std::map<HolderId, std::vector<Spot>> spots;
+  for (; id != no_holder; id = recording.holders[id].parent) {
+    const PathId path = walk.paths.with_key(keys_[id]);
+    if (path != no_path) (spots[id] = walk.spots[path]).push_back(walk.paths[path].first);
+  }
+  return spots;
+}
+
+std::vector<std::string> ways_to(Host& host, nb::handle targets) {
+  GraphMemory memory;
+  Walk walk(host, memory, {}, targets);
+  walk.from_the_script(nb::none(), nb::tuple());
+  walk.from_the_rest();
+
+  // One way from each root will do: an optimizer has one to every parameter.
+  std::vector<std::string> ways;
+  std::set<PathId> roots;
+  for (const PathId end : walk.ways_to_targets) {
+    std::vector<PathId> way = {end};
+    while (walk.paths[way.back()].parent != no_path) way.push_back(walk.paths[way.back()].parent);
+    if (!roots.insert(way.back()).second) continue;
+    detail::Recording recording;
+    HolderId last = no_holder;
+    for (auto each = way.rbegin(); each != way.rend(); ++each) last = recording.add(walk.paths.holder_of(*each, last));
+    const Edge root = walk.paths[way.back()].edge;
+    ways.push_back(detail::full_name(recording, last) + (walk.paths[end].tally.nodes > 0 ? ", through its graph" : "") +
+                   (root == Edge::unexplained ? ", which running code or C code holds"
+                    : root == Edge::cycle     ? ", until the garbage collector runs"
+                                              : ""));
+  }
+  return ways;
+}
+
+}  // namespace tally::python

@@ -1,0 +1,126 @@
+// The readers of tensors, arrays and graph nodes. tallygrad/pytorch.py has the half that asks PyTorch.
+#include "walk.h"
+
+namespace tally::python {
+namespace {
+
+// A call into Python takes as long as walking this many plain objects.
+constexpr std::int64_t work_of_a_call = 60;
+
+enum TensorField : std::uint8_t { own_storages, viewed_bytes, is_parameter, has_history, gradient, hooks, base };
+enum StorageField : std::uint8_t { identity, size, device, is_shared };
+
+}  // namespace
+
+// Returns the bytes that are new.
+std::int64_t Walk::add_storages(PathId path, nb::handle storages) {
+  Tally& tally = paths[path].tally;
+  std::int64_t added = 0;
+  for (const nb::handle storage : storages) {
+    const void* address = PyLong_AsVoidPtr(nb::object(storage[int{identity}]).ptr());
+    if (targets_.contains(address)) ways_to_targets.insert(path);
+    if (!storages_.insert(address)) continue;
+    const auto bytes = nb::cast<std::int64_t>(storage[int{size}]);
+    added += bytes;
+    ++blocks;
+    tally.shared += nb::cast<bool>(storage[int{is_shared}]);
+    if (storage[int{device}].is_none()) continue;
+    tally.device_bytes += bytes;
+    bytes_by_device[nb::cast<std::string>(storage[int{device}])] += bytes;
+  }
+  return added;
+}
+
+// A view's base and a graph's saved tensors are held by C++, and are no lost references.
+void Walk::account_for(nb::handle tensor) {
+  if (tensor.is_none() || !accounted_.insert(kept_.emplace_back(nb::borrow(tensor)).ptr())) return;
+  tensors += tensor.type().is(host_.tensor_type);
+  ++blocks;
+}
+
+// A data set may have millions of small tensors. Past the first few thousand on a path, most are taken to be like the
+// last that was read.
+bool Walk::skips(const Item& item) {
+  constexpr std::int64_t always_read = 4096, one_in = 64;
+  Tally& tally = paths[item.path].tally;
+  const std::int64_t count = tally.tensors + tally.arrays;
+  if (count <= always_read || count % one_in == 0 || tally.histories > 0 || !targets_.empty()) return false;
+  tally += last_read_[item.path];
+  blocks += 1 + last_read_[item.path].tensors;
+  return true;
+}
+
+void Walk::read_tensor(const Item& item) {
+  Path& path = paths[item.path];
+  const auto add_history = [&] {
+    ++path.tally.histories;
+    graphs.add(item.path, item.object);
+  };
+  if (!item.is_new) return with_history_.contains(item.object.ptr()) ? add_history() : void();
+  if (accounted_.insert(item.object.ptr())) tensors += item.object.type().is(host_.tensor_type);
+  if (skips(item)) return;
+
+  work += work_of_a_call;
+  const nb::object facts = host_.reader.attr("read_tensor")(item.object);
+  if (!facts[int{gradient}].is_none()) kept_.emplace_back(facts[int{gradient}]);
+  const Tally before = path.tally;
+  const std::int64_t added = add_storages(item.path, nb::object(facts[int{own_storages}])),
+                     viewed = nb::cast<std::int64_t>(facts[int{viewed_bytes}]);
+  const Tally own = {.host_bytes = detail::bytes_of_a_tensor - shallow_bytes(item.object.ptr(), types.of(item.object)),
+                     .tensors = 1,
+                     .tensor_bytes = added,
+                     .out_of_view = added - viewed};
+  path.tally += own;
+  path.sample = item.object;
+  if (path.tally.tensors > 1) {
+    const std::int64_t shown = std::min(added, viewed);
+    last_read_[item.path] = {.host_bytes = own.host_bytes,
+                             .tensors = 1,
+                             .tensor_bytes = shown,
+                             .device_bytes = path.tally.device_bytes > before.device_bytes ? shown : 0,
+                             .shared = path.tally.shared - before.shared};
+  }
+  static const nb::handle grad = PyUnicode_InternFromString("grad"),
+                          backward_hooks = PyUnicode_InternFromString("_backward_hooks");
+  (nb::cast<bool>(facts[int{is_parameter}]) ? parts.parameters
+   : path.name.is(grad)                     ? parts.gradients
+                                            : parts.other_tensors) += added;
+  if (nb::cast<bool>(facts[int{has_history}]) && with_history_.insert(item.object.ptr())) add_history();
+  account_for(nb::object(facts[int{base}]));
+  reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}}, nb::object(facts[int{gradient}]));
+  reach(item.path, {Edge::attribute, {}, {.name = backward_hooks}}, nb::object(facts[int{hooks}]));
+  read_entries(item.path, {}, dictionary_of(item.object.ptr()));
+}
+
+void Walk::read_array(const Item& item) {
+  if (skips(item)) return;
+  work += work_of_a_call;
+  const nb::object facts = host_.reader.attr("read_array")(item.object), tensor = facts[2];
+  const std::int64_t added = add_storages(item.path, nb::object(facts[0])), viewed = nb::cast<std::int64_t>(facts[1]);
+  const auto tally_of = [&](std::int64_t bytes) {
+    return tensor.is_none() ? Tally{.arrays = 1, .array_bytes = bytes}
+                            : Tally{.host_bytes = detail::bytes_of_a_tensor, .tensors = 1, .tensor_bytes = bytes};
+  };
+  Path& path = paths[item.path];
+  path.tally += tally_of(added);
+  path.tally.out_of_view += added - viewed;
+  path.sample = item.object;
+  last_read_[item.path] = tally_of(std::min(added, viewed));
+  parts.other_tensors += added;
+  account_for(tensor);
+}
+
+void Walk::read_node(PathId path, nb::handle saved, nb::handle context) {
+  work += 2 * work_of_a_call;
+  ++blocks;
+  Tally own = {.objects = 1, .host_bytes = detail::bytes_of_a_node, .nodes = 1};
+  for (const nb::handle each : saved) {
+    account_for(nb::object(each[0]));
+    own.tensor_bytes += add_storages(path, nb::object(each[1]));
+  }
+  parts.saved_for_backward += own.tensor_bytes;
+  paths[path].tally += own;
+  if (!context.is_none()) read_entries(path, context.type(), dictionary_of(context.ptr()));
+}
+
+}  // namespace tally::python
