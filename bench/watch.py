@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what `tallygrad watch` adds to a step that does not leak, and how long a diagnosis takes.
+"""Measures what `tallygrad watch` adds to a job and to a step that does not leak, and how long a diagnosis takes.
 
 Run it with a Python that has tallygrad and PyTorch. The distilgpt2 step and the diagnosis need transformers too.
 """
@@ -99,6 +99,58 @@ def time_diagnosis(objects: int) -> float:
     return seconds
 
 
+def whole_job(records: int, steps: int) -> None:
+    """A job from its imports to its exit, which keeps a data set and a log of its losses."""
+    import torch
+
+    torch.manual_seed(0)
+    data = [Record(number) for number in range(records)]
+    model, loss = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    log = []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        optimizer.step()
+        log.append(value.item())
+    print(len(data), len(log))
+
+
+def side_by_side(records: int, steps: int, report: Path) -> tuple[list[float], list[int]]:
+    """The CPU time and the peak memory of a plain job and a watched one.
+
+    They share one core, so that a machine's slow spells fall on both.
+    """
+    children = [
+        subprocess.Popen(
+            [sys.executable, *launcher, __file__, "--job", str(records), "--steps", str(steps)],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | ENVIRONMENT,
+        )
+        for launcher in ([], ["-m", "tallygrad", "watch", "--json", str(report)])
+    ]
+    ends = [os.wait4(child.pid, 0) for child in children]
+    found = json.loads(report.read_text())
+    if any(status for _, status, _ in ends) or (found["verdict"], found["steps"]) != ("flat", steps):
+        raise SystemExit(f"the job was not watched to a flat end: {found}")
+    return [use.ru_utime + use.ru_stime for _, _, use in ends], [use.ru_maxrss << 10 for _, _, use in ends]
+
+
+def job_overhead(records: int, steps: int, rounds: int) -> list[str | float]:
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [side_by_side(records, steps, Path(folder, "report.json")) for _ in range(rounds)]
+    each = [100 * (watched / alone - 1) for (alone, watched), _ in runs]
+    return [
+        f"{records:,}",
+        f"{steps:,}",
+        f"{statistics.median(times[0] for times, _ in runs):.1f}",
+        f"{statistics.median(each):.1f}% ({min(each):.1f} to {max(each):.1f})",
+        f"{statistics.median(peaks[1] - peaks[0] for _, peaks in runs) / 2**20:.0f}",
+    ]
+
+
 def in_turns(name: str, steps: int, report: Path) -> list[float]:
     """A plain and a watched loop's mean time a step. A median would hide the steps in which the watcher works.
 
@@ -150,14 +202,17 @@ def diagnoses(rounds: int) -> list[list[str | float]]:
 
 
 def main() -> None:
-    everything = [*WORKLOADS, "diagnosis"]
+    everything = ["job", *WORKLOADS, "diagnosis"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each side")
     parser.add_argument("--steps", type=int, help="steps in a run; each workload has its own default")
     parser.add_argument("--loop", help=argparse.SUPPRESS)
     parser.add_argument("--diagnose", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.job is not None:
+        return whole_job(args.job, args.steps)
     if args.loop:
         return time_steps(args.loop)
     if args.diagnose is not None:
@@ -173,6 +228,9 @@ def main() -> None:
         names = [name for name in names if name not in NEED_TRANSFORMERS]
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("Times are CPU time, on one thread.\n")
+    if "job" in names:
+        heads = ["records", "steps", "whole job alone, s", "overhead", "more peak memory, MiB"]
+        print_table(heads, (job_overhead(count, args.steps or 20_000, args.rounds) for count in (0, 2_000_000)))
     if steps := {name: args.steps or WORKLOADS[name][1] for name in names if name in WORKLOADS}:
         heads = ["workload", "steps", "alone, ms a step", "watched", "overhead", "verdict"]
         print_table(heads, (overhead(name, count, args.rounds) for name, count in steps.items()))

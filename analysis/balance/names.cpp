@@ -59,7 +59,7 @@ std::string short_name(const Recording& recording, HolderId id) {
   std::vector<const Holder*> way = way_to(recording, id);
   while (way.back()->edge == Edge::item || way.back()->edge == Edge::part) way.pop_back();
   const std::size_t owned = last_owned_edge(way);
-  if (owned == 0) return spelled(way);
+  if (owned == 0 || (way[0]->is_far && way[0]->edge == Edge::global && owned < most_edges)) return spelled(way);
   std::string owner = by_owner(Way(way).subspan(owned));
   const auto is_unnamed = [](const Holder* each) { return each->edge >= Edge::item; };
   if (way[owned]->edge == Edge::variable || owned >= most_edges || way[0]->name == "self" ||

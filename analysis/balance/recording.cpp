@@ -41,6 +41,13 @@ void Recording::add(const Look& look, Tallies tallies) {
   looks.push_back(look);
 }
 
+void Recording::drop_last_look() {
+  for (Holder& holder : holders) {
+    if (!holder.points.empty() && holder.points.back().step == looks.back().step) holder.points.pop_back();
+  }
+  looks.pop_back();
+}
+
 Tally Recording::all_under(HolderId id, std::int64_t step) const {
   Tally sum = holders[id].at(step);
   for (const HolderId child : holders[id].children) sum += all_under(child, step);

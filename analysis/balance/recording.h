@@ -26,6 +26,7 @@ struct Tally {
   std::int64_t device_bytes = 0;                   // the part of those that is not in the host's memory
   std::int64_t out_of_view = 0;                    // the part that no tensor here shows
   std::int64_t histories = 0, nodes = 0;           // tensors that have a graph, and the nodes of those
+  std::int64_t renewed = 0;  // those tensors again, if the graphs that it had at the last capture are gone
   std::int64_t shared = 0;                         // storages in shared memory
   std::int64_t functions = 0, files = 0;
 
@@ -36,7 +37,7 @@ struct Tally {
 inline constexpr std::array tally_fields = {
     &Tally::count,     &Tally::items,        &Tally::objects,     &Tally::host_bytes,   &Tally::tensors,
     &Tally::arrays,    &Tally::tensor_bytes, &Tally::array_bytes, &Tally::device_bytes, &Tally::out_of_view,
-    &Tally::histories, &Tally::nodes,        &Tally::shared,      &Tally::functions,    &Tally::files};
+    &Tally::histories, &Tally::nodes,        &Tally::renewed, &Tally::shared,      &Tally::functions,    &Tally::files};
 
 // What PyTorch keeps behind each, roughly, in `host_bytes`.
 inline constexpr std::int64_t bytes_of_a_tensor = 450, bytes_of_a_node = 560;
@@ -118,6 +119,8 @@ struct Recording {
   HolderId add(Holder holder);
   // Paths in its scope that it does not list hold nothing now.
   void add(const Look& look, Tallies tallies);
+  // To take it again, more widely.
+  void drop_last_look();
   // With the paths that continue it.
   Tally all_under(HolderId id, std::int64_t step) const;
   // Phases of the script come and go, so only the first few steps are forgiven.

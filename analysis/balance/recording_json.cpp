@@ -16,7 +16,7 @@ namespace {
   }
 // NOLINTBEGIN(bugprone-macro-parentheses)
 TALLY_RECORD(Tally, count, items, objects, host_bytes, tensors, arrays, tensor_bytes, array_bytes, device_bytes,
-             out_of_view, histories, nodes, shared, functions, files)
+             out_of_view, histories, nodes, renewed, shared, functions, files)
 TALLY_RECORD(SourceLine, file, line, text)
 TALLY_RECORD(Store, lines, library_line, edge, is_a_guess, holder)
 TALLY_RECORD(Holder::Point, step, tally)

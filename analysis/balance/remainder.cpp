@@ -22,10 +22,13 @@ struct Climb {
 
 std::int64_t on_host(const Tally& tally) { return tally.bytes() - tally.device_bytes; }
 
-Gauge less(Meters::Reading Meters::*meter, std::int64_t (*explained)(const Look&)) {
+using Meter = Meters::Reading Meters::*;
+using Explained = std::int64_t (*)(const Look&);
+
+Gauge less(Meter meter, Explained explained) {
   return [=](const Look& look) { return look.meters.*meter ? *(look.meters.*meter) - explained(look) : Meters::Reading(); };
 }
-Gauge plain(Meters::Reading Meters::*meter) {
+Gauge plain(Meter meter) {
   return [=](const Look& look) { return look.meters.*meter; };
 }
 
@@ -86,6 +89,12 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
   if (2 * late < overall) return {};
   return {std::max(overall, slope_from(index_at(now - span / 2))),
           static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes)};
+}
+
+// The meter itself must rise too: variables that let go of memory which the allocator keeps leave nothing unexplained.
+Climb climb_beyond(const Recording& recording, Meter meter, Explained explained) {
+  const Climb all = climb_of(recording, plain(meter)), rest = climb_of(recording, less(meter, explained));
+  return all.rate > 0 && 2 * all.rate >= rest.rate ? rest : Climb();
 }
 
 // Whether most of a meter's rise came between captures at which this path rose too.
@@ -164,13 +173,18 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   };
   const auto reached = [](const Look& look) { return on_host(look.reached); };
   const Gauge heap_gauge = less(&Meters::heap_used, reached), resident_gauge = less(&Meters::resident, reached);
-  const Climb heap = rest_of(climb_of(recording, heap_gauge), far, held),
-              resident = rest_of(climb_of(recording, resident_gauge), far, held / 4),
+  const Climb whole_heap = climb_beyond(recording, &Meters::heap_used, reached);
+  // A node's size is a guess from below, and its hooks may keep more. The heap corrects that, up to a point.
+  Rise* graphs = largest_that(rises, [](const Rise& rise) { return rise.gained.nodes > 0; });
+  if (const double more = whole_heap.rate - far; graphs && more > 0 && (whole_heap.gain < material_bytes || more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
+    far += graphs->payload_a_step = more;
+  const Climb heap = rest_of(whole_heap, far, held),
+              resident = rest_of(climb_beyond(recording, &Meters::resident, reached), far, held / 4),
               holes = climb_of(recording, plain(&Meters::heap_free)),
-              blocks = rest_of(climb_of(recording, less(&Meters::blocks, [](const Look& look) { return look.reached_blocks; })),
+              blocks = rest_of(climb_beyond(recording, &Meters::blocks, [](const Look& look) { return look.reached_blocks; }),
                                far_objects, held / least_blocks),
               device = rest_of(
-                  climb_of(recording, less(&Meters::device, [](const Look& look) { return look.reached.device_bytes; })),
+                  climb_beyond(recording, &Meters::device, [](const Look& look) { return look.reached.device_bytes; }),
                   far_on_device, on_device);
 
   std::vector<Remainder> rest;
@@ -196,11 +210,11 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
              (rise.of == Rise::Of::nodes || moves_with(recording, rise, by_resident ? resident_gauge : heap_gauge));
     });
     if (!owner) owner = too_deep_to_walk(recording, rises, climb);
-    if (owner) owner->payload_a_step = climb.rate;
+    if (owner) owner->payload_a_step += climb.rate;
     if (owner && owner->of == Rise::Of::nodes) owner->step = in_the_loop(recording).back().step;
     if (!owner) leave(Cause::foreign, Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises", climb);
   } else if (blocks.rate >= least_blocks && blocks.is_steady) {
-    leave(Cause::foreign, Fix::own_reference, text("{:.0f} of Python's own blocks are lost in each step", blocks.rate),
+    leave(Cause::foreign, Fix::own_reference, text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
           {blocks.rate * least_blocks, 0, blocks.since});
   }
   if (is_a_leak(device)) {
@@ -216,7 +230,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   return rest;
 }
 
-std::optional<Resident> resident_of(const Recording& recording, double found_a_step, double unseen_a_step) {
+std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all, std::span<const Rise> guilty) {
   const std::span<const Look> looks = in_the_loop(recording);
   if (looks.empty() || !looks.back().meters.resident) return {};
   const Look &end = looks.back(),
@@ -227,9 +241,12 @@ std::optional<Resident> resident_of(const Recording& recording, double found_a_s
                        .since = start.step};
   // Pages that were never touched, or that malloc has given back, are counted by malloc and not by the kernel.
   std::int64_t left = *end.meters.resident;
-  const auto add = [&](const char* kind, std::int64_t bytes) {
-    left -= resident.parts.emplace_back(kind, std::clamp<std::int64_t>(bytes, 0, left)).second;
+  const auto take = [&](std::int64_t bytes) {
+    bytes = std::clamp<std::int64_t>(bytes, 0, left);
+    left -= bytes;
+    return bytes;
   };
+  const auto add = [&](const char* kind, std::int64_t bytes) { resident.parts.emplace_back(kind, take(bytes)); };
   const auto whole = std::find_if(looks.rbegin(), looks.rend(), [](const Look& look) { return look.is_whole; });
   const std::int64_t tensors = end.reached.tensor_bytes + end.reached.array_bytes - end.reached.device_bytes +
                                (whole == looks.rend() ? 0 : whole->far_tensor_bytes);
@@ -239,14 +256,22 @@ std::optional<Resident> resident_of(const Recording& recording, double found_a_s
   add("Python's objects and other", left);
   if (end.meters.mapped_files) resident.parts.emplace_back("code and files", *end.meters.mapped_files);
 
-  const auto since_then = [&](double rate) {
-    return static_cast<std::int64_t>(rate * static_cast<double>(end.step - start.step));
+  // What these have gained in the same steps: all of it, or what a walk over the script's variables does not see.
+  const auto gain_of = [&](std::span<const Rise> rises, bool only_unseen) {
+    double sum = 0;
+    for (const Rise& rise : rises) {
+      const bool is_left_out = only_unseen && !recording.holders[rise.holder].is_far;
+      const double rate = rise.payload_a_step + rise.holes_a_step + (is_left_out ? 0 : rise.a_step(on_host(rise.gained)));
+      if (rise.state == Rise::State::grows) sum += rate * static_cast<double>(end.step - std::max(start.step, rise.step - rise.steps()));
+    }
+    return static_cast<std::int64_t>(sum);
   };
   resident.rise = *end.meters.resident - start.meters.resident.value_or(0);
-  const std::int64_t most = std::max<std::int64_t>(resident.rise, 0),
-                     explained = on_host(end.reached) - on_host(start.reached) + since_then(unseen_a_step);
-  resident.found = std::min(since_then(found_a_step), most);
-  resident.unexplained = most - std::clamp(explained, resident.found, most);
+  left = std::max<std::int64_t>(resident.rise, 0);
+  resident.found = take(gain_of(guilty, false));
+  resident.harmless = take(on_host(end.reached) - on_host(start.reached) + gain_of(all, true) - resident.found);
+  resident.freed = take(end.meters.heap_free.value_or(0) - start.meters.heap_free.value_or(0));
+  resident.unexplained = left;
   return resident;
 }
 

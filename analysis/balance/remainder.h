@@ -23,7 +23,7 @@ struct Remainder {
 std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises);
 bool descriptors_grow(const Recording& recording);
 
-// Resident memory by kind, and its rise since the warm-up. The rates are of bytes on the host.
-std::optional<Resident> resident_of(const Recording& recording, double found_a_step, double unseen_a_step);
+// Resident memory by kind, and its rise since the warm-up.
+std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all, std::span<const Rise> guilty);
 
 }  // namespace tally::detail

@@ -42,7 +42,7 @@ class RiseFinder {
  private:
   using Looks = std::vector<const Look*>;
   const Looks& looks_of(const Holder& holder) const { return holder.is_far ? far_ : near_; }
-  Values values_of(const Holder& holder, Rise::Of of, std::int64_t& now) const;
+  Values values_of(HolderId id, Rise::Of of, std::int64_t& now) const;
   std::optional<Rise> rise_of(HolderId id, Rise::Of of) const;
   void measure(Rise& rise, const Values& levels) const;
   bool follows_the_input(const Rise& rise) const;
@@ -53,13 +53,20 @@ class RiseFinder {
 };
 
 // Up to the last step that can speak for the path, which goes in `now`.
-Values RiseFinder::values_of(const Holder& holder, Rise::Of of, std::int64_t& now) const {
+Values RiseFinder::values_of(HolderId id, Rise::Of of, std::int64_t& now) const {
+  const Holder& holder = recording_.holders[id];
   Values values;
   for (const auto& [step, tally] : holder.points) {
     const std::int64_t value = of == Rise::Of::items   ? tally.count + tally.items
                                : of == Rise::Of::nodes ? tally.nodes
                                                        : tally.bytes() / std::max<std::int64_t>(tally.count, 1);
-    if (values.empty() || values.back().value != value) values.push_back({step, value});
+    if (!values.empty() && values.back().value == value) continue;
+    // A pile whose graphs are all new was let go between the two captures, however high it stands now.
+    if (!values.empty() && of != Rise::Of::bytes) {
+      const Tally all = recording_.all_under(id, step);
+      if (all.renewed == all.histories && all.renewed >= (of == Rise::Of::nodes ? 1 : fewest_rises)) values.push_back({step, 0});
+    }
+    values.push_back({step, value});
   }
   const Looks& looks = looks_of(holder);
   const auto end_before = [&](std::int64_t step) {
@@ -74,8 +81,7 @@ Values RiseFinder::values_of(const Holder& holder, Rise::Of of, std::int64_t& no
   now = looks.back()->step;
   if (of == Rise::Of::nodes && holder.capped_at > 0) end_before(holder.capped_at);
   // The end of the script mends no leak.
-  if (looks.back()->is_last && now == looks.back()->step && values.size() > 1 && values.back().step == now &&
-      values.back().value < values[values.size() - 2].value)
+  if (looks.back()->is_last && now == looks.back()->step && values.size() > 1 && values.back().step == now && (values.back().value < values.end()[-2].value || values.end()[-2].step == now))
     end_before(now);
   // Neither does a test phase mend one of training.
   const auto trained = std::find_if(near_.rbegin(), near_.rend(), [](const Look* look) { return look->is_training; });
@@ -89,7 +95,7 @@ Values RiseFinder::values_of(const Holder& holder, Rise::Of of, std::int64_t& no
 std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
   const Holder& holder = recording_.holders[id];
   std::int64_t now = 0;
-  Values values = values_of(holder, of, now);
+  Values values = values_of(id, of, now);
   Floor floor;
   Floor::Release pile;
   std::size_t released = 0;
@@ -139,17 +145,19 @@ void RiseFinder::measure(Rise& rise, const Values& levels) const {
   const std::int64_t before = (*std::prev(std::ranges::lower_bound(looks, first->step, {}, &Look::step)))->step;
   const Holder& holder = recording_.holders[rise.holder];
   const auto at = [&](std::int64_t step) { return rise.of == Rise::Of::bytes ? holder.at(step) : recording_.all_under(rise.holder, step); };
-  const Tally low = at(before), high = at(top.step), middle = at(first[(levels.end() - first - 1) / 2].step);
+  const Tally low = base.value == 0 ? Tally() : at(before), high = at(top.step), middle = at(first[(levels.end() - first - 1) / 2].step);
   rise.step = top.step;
   rise.rises = levels.end() - first;
-  rise.multiplies = rise.of == Rise::Of::items && holder.at(top.step).count - holder.at(before).count >= rise.rises;
+  rise.multiplies = rise.of == Rise::Of::items && holder.at(top.step).count - holder.at(before).count >= std::max<std::int64_t>(rise.rises, base.value == 0 ? 2 : 1);
   rise.units = top.value - base.value;
   // The first rise may have been coming for any time, so the rate is measured from it.
   const Sample from = rise.rises > 1 ? *first : Sample{before, base.value};
-  rise.pace = static_cast<double>(top.value - from.value) / static_cast<double>(top.step - from.step) /
-              static_cast<double>(rise.units);
+  const auto span = static_cast<double>(top.step - from.step);
+  const auto later = static_cast<double>(high.bytes() - at(from.step).bytes()), all = static_cast<double>(high.bytes() - low.bytes());
+  rise.period = span / static_cast<double>(top.value - from.value);
+  rise.pace = later > 0 && all >= later ? later / all / span : 1 / rise.period / static_cast<double>(rise.units);
   // What came before the first capture is reckoned at the same rate.
-  const double whole = 1 + (before == looks.front()->step ? rise.pace * static_cast<double>(before) : 0);
+  const double whole = 1 + (before == looks.front()->step && base.value > 0 ? rise.pace * static_cast<double>(before) : 0);
   for (const auto field : tally_fields) {
     if (low.*field >= middle.*field || (rise.rises > 1 && middle.*field >= high.*field)) continue;
     rise.gained.*field = high.*field - low.*field;
@@ -211,15 +219,24 @@ std::vector<Rise> find_rises(const Recording& recording) {
   for (HolderId id = 0; id < recording.holders.size(); ++id) {
     if (recording.holders[id].parent == no_holder) finder.visit(id, false);
   }
-  // A value that swells as fast as another, and is smaller, is what that one was a step ago.
-  std::vector<Rise> rises = finder.found;
-  std::erase_if(rises, [&](const Rise& rise) {
-    return rise.of == Rise::Of::bytes && std::ranges::any_of(finder.found, [&](const Rise& other) {
-             const auto size = [&](const Rise& each) { return recording.holders[each.holder].at(rise.step).bytes(); };
-             return other.of == rise.of && other.state == rise.state && size(other) > size(rise) &&
-                    std::abs(other.bytes_a_step() - rise.bytes_a_step()) < rise.bytes_a_step() / 50;
-           });
-  });
+  // A value that swells as fast as another, and is smaller, is what that one was a step ago. One fix frees both.
+  std::vector<Rise> rises;
+  const auto size = [&](const Rise& rise) { return rise.of == Rise::Of::bytes ? rise.held.bytes() : 0; };
+  std::ranges::stable_sort(finder.found, std::greater(), size);
+  for (const Rise& rise : finder.found) {
+    const auto newer = std::ranges::find_if(rises, [&](const Rise& other) {
+      const auto now = [&](const Rise& each) { return recording.holders[each.holder].at(rise.step).bytes(); };
+      constexpr double tolerance = 0.02;
+      return size(rise) > 0 && other.of == rise.of && other.state == rise.state && now(other) > now(rise) &&
+             std::abs(other.bytes_a_step() / rise.bytes_a_step() - 1) < tolerance;
+    });
+    if (newer == rises.end()) {
+      rises.push_back(rise);
+    } else {
+      newer->gained += rise.gained;
+      newer->held += rise.held;
+    }
+  }
   return rises;
 }
 

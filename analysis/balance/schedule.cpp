@@ -32,10 +32,12 @@ std::array<Level, 6> levels_of(const Meters& meters, std::int64_t work) {
 // The same, less what the script's variables hold.
 std::array<Level, 5> unexplained_in(const Look& look, std::int64_t work, bool is_strict) {
   constexpr std::int64_t drift = 2;  // blocks a step: Python's free lists gain about one in each of the first 2,000
+  // Early in a run, a rise that is faster than a log's is worth a look while it is still small.
+  const std::int64_t heap = std::clamp(least_bytes / 2 * look.step / per_doubling, least_bytes / 2, least_resident);
   const Meters& meters = look.meters;
   const std::int64_t scale = 1 + static_cast<std::int64_t>(static_cast<double>(work) / objects_in_one_doubling),
                      on_host = look.reached.bytes() - look.reached.device_bytes;
-  return {{{meters.heap_used.value_or(0) - on_host, least_resident * scale},
+  return {{{meters.heap_used.value_or(0) - on_host, heap * scale},
            {meters.resident.value_or(0) - on_host, 8 * least_resident * scale},
            {meters.device.value_or(0) - look.reached.device_bytes, least_resident},
            {meters.blocks.value_or(0) - look.reached_blocks, std::max(least_blocks * scale * scale, drift * look.step)},
@@ -64,9 +66,9 @@ void Schedule::begin_step(std::int64_t step, std::uint64_t phase) {
 
 bool Schedule::take_meters(const Meters& meters) {
   // A reading visits each of malloc's free chunks, and each of Python's pools of some 250 blocks.
-  constexpr std::int64_t blocks_in_a_pool = 250, visits_a_step = 500;
+  constexpr std::int64_t blocks_in_a_pool = 250, visits_a_step = 100;
   const std::int64_t visits = meters.free_chunks.value_or(0) + meters.blocks.value_or(0) / blocks_in_a_pool;
-  next_meters_ = step_ + 1 + std::min(phases_[phase_].age / per_doubling, per_doubling + visits / visits_a_step);
+  next_meters_ = step_ + 1 + std::min(phases_[phase_].age / (4 * per_doubling), per_doubling + visits / visits_a_step);
   const auto levels = levels_of(meters, work_);
   for (std::size_t i = 0; i < levels.size(); ++i) {
     if (meters_[i].is_passed(levels[i].value, levels[i].least, 2.0 / per_doubling)) return true;
@@ -79,16 +81,23 @@ bool Schedule::wants_capture() const {
   return phase.age >= phase.next || step_ == next_for_suspect_ || step_ == next_whole_;
 }
 
-bool Schedule::wants_whole(const Look& look, bool collector_is_on) const {
+bool Schedule::may_capture_next() const {
+  if (step_ == 0) return true;
+  const Phase& phase = phases_.at(phase_);
+  return phase.age + 1 >= phase.next || step_ + 1 >= next_meters_ || step_ + 1 == next_for_suspect_ || step_ + 1 == next_whole_;
+}
+
+bool Schedule::wants_whole(const Look& look, bool collector_is_on, bool is_final) const {
   if (is_strict_ && last_whole_ == 0) return true;  // so that what earlier tests left is not put down to this one
-  if (next_whole_ > 0 && (look.is_last || step_ >= next_whole_)) return true;
-  if (step_ <= settling_steps && !is_strict_) return false;
+  if (next_whole_ > 0 && (is_final || step_ >= next_whole_)) return true;
+  if (look.is_last || (step_ <= settling_steps && !is_strict_)) return false;
   if (!collector_is_on && last_whole_ == 0) return true;  // every cycle stays, however small
   // After each that found nothing, the next waits for a larger rise: the memory is then a library's own.
   const double part = 0.25 + 4 * static_cast<double>(idle_wholes_);
   const auto levels = unexplained_in(look, work_, is_strict_);
   for (std::size_t i = 0; i < levels.size(); ++i) {
-    if (unexplained_[i].is_passed(levels[i].value, levels[i].least, part)) return true;
+    const bool is_exact = is_strict_ && i + 1 == levels.size();  // a test's count of tensors
+    if (unexplained_[i].is_passed(levels[i].value, levels[i].least, is_exact ? 0.25 : part)) return true;
   }
   return false;
 }
@@ -114,11 +123,14 @@ void Schedule::captured(const Look& look, const Outcome& outcome) {
     for (std::size_t i = 0; i < rest.size(); ++i) unexplained_[i].add(rest[i].value);
   }
   if (!look.is_whole) return;
+  const bool is_first = last_whole_ == 0 && !is_strict_;
   // One capture shows no rise, so the first is followed by another.
-  const bool goes_on = outcome.is_rising_afar || (last_whole_ == 0 && !is_strict_);
+  const bool goes_on = outcome.is_rising_afar || is_first;
   if (next_whole_ == 0) far_since_ = std::max(last_whole_, step_ - later_by(phase.age, widest_while_rising) - 1);
+  // One that only followed a rise says nothing against the meters.
+  if (!was_rising_afar_ && last_whole_ > 0) idle_wholes_ = goes_on ? 0 : idle_wholes_ + 1;
+  was_rising_afar_ = outcome.is_rising_afar;
   next_whole_ = goes_on ? step_ + later_by(step_ - far_since_, 1) : 0;
-  idle_wholes_ = goes_on || last_whole_ == 0 ? 0 : idle_wholes_ + 1;
   last_whole_ = step_;
 }
 

@@ -19,8 +19,9 @@ class Schedule {
   // Whether a meter has risen enough to capture now.
   bool take_meters(const Meters& meters);
   bool wants_capture() const;
+  bool may_capture_next() const;
   // Asked once the script's variables have been walked: whether they leave enough unexplained to walk the rest.
-  bool wants_whole(const Look& look, bool collector_is_on) const;
+  bool wants_whole(const Look& look, bool collector_is_on, bool is_final) const;
 
   struct Outcome {
     std::int64_t work = 0;                            // of the script's part, in objects walked
@@ -42,7 +43,7 @@ class Schedule {
     std::int64_t age = 0, next = 1;
   };
 
-  bool is_strict_;
+  bool is_strict_, was_rising_afar_ = false;
   std::unordered_map<std::uint64_t, Phase> phases_;
   std::uint64_t phase_ = 0;
   std::int64_t step_ = 0, next_meters_ = 0, work_ = 0;

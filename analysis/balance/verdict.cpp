@@ -238,7 +238,7 @@ void ScriptJudge::charge(const Remainder& rest) {
 std::int64_t period_of(const std::vector<Rise>& guilty) {
   const auto largest = std::ranges::max_element(guilty, {}, &Rise::bytes_a_step);
   if (largest == guilty.end() || largest->of != Rise::Of::items || largest->state != Rise::State::grows) return 1;
-  return std::max<std::int64_t>(std::llround(1 / largest->a_step(largest->units)), 1);
+  return std::max<std::int64_t>(std::llround(largest->period), 1);
 }
 
 std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_step) {
@@ -262,24 +262,16 @@ Verdict ScriptJudge::run() && {
   // What a kept graph has saved, and its hooks, are held by C++ too.
   const auto is_lost = [&](const Rise& rise) { return diagnosis_of(recording_, rise, false).finding.cause == Cause::lost_reference; };
   const auto is_a_kept_graph = [&](const Rise& rise) { return rise.state == Rise::State::grows && keeps_graphs(rise) && !is_lost(rise); };
-  if (std::ranges::any_of(rises, is_a_kept_graph)) {
-    std::erase_if(guilty_, is_lost);
-    std::erase_if(verdict_.suspects, is_lost);
+  if (const auto graph = std::ranges::find_if(guilty_, is_a_kept_graph); graph != guilty_.end()) {
+    for (const Rise& rise : guilty_) graph->payload_a_step += is_lost(rise) ? rise.bytes_a_step() : 0;
   }
+  if (std::ranges::any_of(rises, is_a_kept_graph)) std::erase_if(guilty_, is_lost);
   for (const Rise& rise : guilty_) charge(rise);
   for (const Remainder& each : rest) charge(each);
 
-  double unseen = 0;  // by a walk over the script's variables
-  for (const Rise& rise : rises) {
-    if (rise.state != Rise::State::grows) continue;
-    const bool is_far = recording_.holders[rise.holder].is_far;
-    unseen += rise.payload_a_step + rise.holes_a_step + (is_far ? rise.a_step(rise.gained.bytes() - rise.gained.device_bytes) : 0);
-  }
-  double with_a_holder = found_a_step_;
-  for (const Remainder& each : rest) with_a_holder -= each.is_on_host && each.cause == Cause::foreign ? each.bytes_a_step : 0;
   Balance& balance = verdict_.balance;
   balance.every = rest.empty() ? period_of(guilty_) : 1;
-  balance.resident = resident_of(recording_, with_a_holder, unseen);
+  balance.resident = resident_of(recording_, rises, guilty_);
   balance.forecast = forecast_of(recording_, found_a_step_);
 
   // If the loop may have gone on uncounted, only level meters can vouch for the rest of it.

@@ -28,10 +28,12 @@ std::string to_string(const Resident& resident) {
   for (const auto& part : resident.parts)
     lines += text(" {} {} {}", &part == resident.parts.data() ? '=' : '+', part.first, format_bytes(part.second));
   if (resident.rise < least_rise) return lines + "\n";
-  return lines + text("\n  from step {} to {} it rose by {} = findings {} + harmless {} + unexplained {}\n", resident.since,
-                      resident.step, format_bytes(resident.rise), format_bytes(resident.found),
-                      format_bytes(resident.rise - resident.found - resident.unexplained),
-                      format_bytes(resident.unexplained));
+  lines += text("\n  from step {} to {} it rose by {} =", resident.since, resident.step, format_bytes(resident.rise));
+  for (const auto& [kind, bytes] : {std::pair("findings", resident.found), std::pair("harmless", resident.harmless),
+                                    std::pair("free but not returned", resident.freed)}) {
+    if (bytes > 0) lines += text(" {} {} +", kind, format_bytes(bytes));
+  }
+  return lines + text(" unexplained {}\n", format_bytes(resident.unexplained));
 }
 
 }  // namespace tally::detail

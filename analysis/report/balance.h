@@ -14,8 +14,8 @@ struct Resident {
   std::optional<std::int64_t> peak_bytes = {};
   std::int64_t step = 0;
   std::vector<std::pair<std::string, std::int64_t>> parts = {};  // which add up to `bytes`
-  // Since the warm-up. What is neither in the findings nor unexplained is held by a variable, and harmless.
-  std::int64_t since = 0, rise = 0, found = 0, unexplained = 0;
+  // Since the warm-up: the rise is the sum of the other four. `freed` is malloc's, and not given back.
+  std::int64_t since = 0, rise = 0, found = 0, harmless = 0, freed = 0, unexplained = 0;
 };
 
 // When the growth will meet a limit.

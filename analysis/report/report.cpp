@@ -186,7 +186,10 @@ std::string to_string(const GrowthReport& report) {
   if (report.grows() && report.findings().empty()) {
     text += "  no holder was identified: tracing was off, or the loop ended too soon\n";
   }
-  if (balance) return balance->resident ? text + "\n" + to_string(*balance->resident) : text;
+  if (balance) {
+    const std::string parts = to_string(report.breakdown());
+    return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" + (balance->resident ? to_string(*balance->resident) : "");
+  }
   return text + detail::text("\n  {}\n  peak live {}, peak reserved {}\n", report.breakdown(),
                              format_bytes(report.peak_live_bytes()), format_bytes(report.peak_reserved_bytes()));
 }

@@ -37,7 +37,7 @@ void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, det
   if (is_data && path.edge != Edge::cycle && path.sample.is_valid())
     holder.sample = nb::cast<std::string>(host.reader.attr("label")(path.sample));
   if (holder.store) return;
-  const bool is_a_hook = path.tally.functions > 0 &&
+  const bool is_a_hook = path.tally.functions > 0 && path.first.object.is_valid() &&
                          walk.paths[path.parent].edge == Edge::unexplained && all.nodes > 0;
   if (path.edge == Edge::cycle && path.tally.count > 1 && (all.tensors + all.arrays > 0 || !host.collector_is_on)) {
     holder.store = host.store_of(host.sources.attr("closing_store")(path.sample));
@@ -49,6 +49,7 @@ void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, det
 }
 
 Capturer::Tallies Capturer::list(Host& host, Walk& walk, detail::Recording& recording, std::int64_t step) {
+  walk.graphs.remember();
   Paths& paths = walk.paths;
   std::pmr::vector<Tally> sums(paths.size(), &walk.scratch.pool);
   std::pmr::vector<bool> is_listed(paths.size(), false, &walk.scratch.pool);
@@ -76,7 +77,6 @@ Capturer::Tallies Capturer::list(Host& host, Walk& walk, detail::Recording& reco
   for (const auto& [key, known] : graphs.paths) {
     if (const auto id = ids_.find(key); id != ids_.end()) recording.holders[id->second].was_used = *known.was_used;
   }
-  walk.graphs.remember();
   return tallies;
 }
 

@@ -61,7 +61,7 @@ Graphs::NodeIds Graphs::tops_of(PathId path, const std::vector<nb::object>& tens
   NodeIds tops;
   for (const nb::object& tensor : tensors) {
     if (is_capped |= memory_.capped_walks >= GraphMemory::most_capped_walks; is_capped) return {};
-    const nb::object node = host_.reader.attr("node_of")(tensor);
+    const nb::object node = host_.is_tensor(tensor) ? host_.reader.attr("node_of")(tensor) : tensor;
     if (node.is_none()) continue;
     const std::size_t known = nodes_.size();
     if (const auto top = read_from(node)) {
@@ -150,7 +150,12 @@ void Graphs::let_go(AddressSet& visited) {
 void Graphs::remember() {
   constexpr std::size_t most_carried = 256;  // a path with more tensors is a container, and no running state
   for (const auto& [path, tops] : tops_) {
-    std::vector<std::int64_t>& numbers = memory_.paths[paths_[path].key].tops;
+    GraphMemory::OfPath& known = memory_.paths[paths_[path].key];
+    if (tops.empty()) continue;
+    const auto own = [&](NodeId id) { return nodes_[id].number; };
+    const std::int64_t newest = std::exchange(known.newest, own(std::ranges::max(tops, {}, own)));
+    if (newest >= 0 && !by_number_.contains(newest)) paths_[path].tally.renewed = paths_[path].tally.histories;
+    std::vector<std::int64_t>& numbers = known.tops;
     numbers.clear();
     for (std::size_t i = 0; i < tops.size() && tops.size() <= most_carried; ++i) numbers.push_back(nodes_[tops[i]].number);
   }

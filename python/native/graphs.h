@@ -14,7 +14,7 @@ struct GraphMemory {
   struct OfPath {
     std::vector<std::int64_t> tops = {};  // the nodes of its tensors
     bool is_carrier = false, is_capped = false;
-    std::int64_t hooked = -1;
+    std::int64_t newest = -1, hooked = -1;
     std::shared_ptr<bool> was_used = std::make_shared<bool>();  // set by the hook on that node
   };
   std::unordered_map<PathKey, OfPath> paths;
@@ -29,6 +29,7 @@ class Graphs {
   using Visit = std::function<void(PathId, nb::handle saved, nb::handle context)>;
   Graphs(Host& host, Scratch& scratch, Paths& paths, GraphMemory& memory, bool reads_leaves);
 
+  // Of a tensor, or of a node that the script holds itself.
   void add(PathId path, nb::handle tensor) { waiting_[path].push_back(nb::borrow(tensor)); }
   bool has_waiting() const { return !waiting_.empty(); }
   // Walks what has been added, and gives each node to one path.
@@ -37,6 +38,7 @@ class Graphs {
   void watch_for_backward(PathId path);
   // So that what reading has made is not taken for the script's.
   void let_go(AddressSet& visited);
+  // Compares each path's nodes with those of the last walk, and keeps them for the next.
   void remember();
 
  private:

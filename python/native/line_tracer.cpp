@@ -320,6 +320,7 @@ void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank
     const bool is_users = host_.owner_of_code(code) == Owner::user;
     if (!is_users && !each.is(frame)) continue;
     const SourceLine source = host_.line(text_of(code.attr("co_filename")), each.is(frame) ? line : line_of(each));
+    if (!store.lines.empty() && store.lines.back().line == source.line && store.lines.back().file == source.file) continue;
     is_users ? store.lines.push_back(source) : void(store.library_line = source);
   }
   if (!known.store || known.rank < rank) known.seen_at = step_;

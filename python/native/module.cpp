@@ -43,6 +43,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("has_news", &Watcher::has_news)
       .def_prop_ro("is_cut_short", &Watcher::is_cut_short)
       .def_prop_ro("failure", &Watcher::failure)
+      .def_rw("last_step", &Watcher::last_step)
       .def_rw("step_function", &Watcher::step_function);
 
   module.def("ways_to", [](nb::object reader, nb::object sources, nb::handle targets) {

@@ -35,7 +35,9 @@ Unreached unreached_among(nb::handle all, AddressSet& visited, Types& types, Scr
   std::pmr::unordered_map<PyObject*, Py_ssize_t> unexplained(&scratch.pool);
   AddressSet is_unreached(scratch), is_alive(scratch);
   for (const nb::handle object : nb::borrow<nb::list>(all)) {
-    if (visited.contains(object.ptr()) || types.of(object).reader == Reader::none) continue;
+    if (visited.contains(object.ptr())) continue;
+    // PyTorch keeps the Python object of a node for as long as the node.
+    if (const Reader reader = types.of(object).reader; reader == Reader::none || reader == Reader::node) continue;
     is_unreached.insert(rest.garbage.emplace_back(object.ptr()));
     unexplained[object.ptr()] = Py_REFCNT(object.ptr()) - 1;
   }
@@ -131,11 +133,8 @@ void Walk::from_frames(const std::vector<nb::object>& frames) {
   for (const nb::object& frame : frames) {
     const Owner owner = host_.owner_of_code(code_of(frame));
     is_inside |= owner == Owner::user;
-    if (is_inside && owner != Owner::hidden) {
-      from_roots(variables_of(frame));
-    } else if (!nb::cast<bool>(host_.sources.attr("is_ours")(code_of(frame)))) {
-      outer_frames_.push_back(frame);
-    }
+    if (owner == Owner::hidden && nb::cast<bool>(host_.sources.attr("is_ours")(code_of(frame)))) continue;
+    is_inside ? from_roots(variables_of(frame)) : outer_frames_.push_back(frame);
   }
 }
 

@@ -16,6 +16,8 @@ bool is_a(const PyTypeObject* type, std::initializer_list<std::string_view> name
   return false;
 }
 
+PyObject* lookup(PyTypeObject* type, const char* name) { return _PyType_Lookup(type, nb::str(name).ptr()); }
+
 Reader reader_of(Host& host, PyObject* object) {
   if (PyModule_Check(object) || PyCode_Check(object) || PyCFunction_Check(object) ||
       is_a(Py_TYPE(object), {"getset_descriptor", "member_descriptor", "method_descriptor", "wrapper_descriptor",
@@ -23,14 +25,13 @@ Reader reader_of(Host& host, PyObject* object) {
     return Reader::none;
   if (host.is_tensor(object)) return Reader::tensor;
   if (is_a(Py_TYPE(object), {"numpy.ndarray"})) return Reader::array;
+  if (lookup(Py_TYPE(object), "_register_hook_dict") && !is_a(Py_TYPE(object), {"torch._C._FunctionBase"})) return Reader::node;
   if (PyFunction_Check(object)) return Reader::function;
   if (PyFrame_Check(object)) return Reader::frame;
   if (PyGen_Check(object)) return Reader::generator;
   if (PyType_Check(object)) return Reader::type;
   return PyObject_IS_GC(object) ? Reader::object : Reader::value;
 }
-
-PyObject* lookup(PyTypeObject* type, const char* name) { return _PyType_Lookup(type, nb::str(name).ptr()); }
 
 }  // namespace
 
@@ -60,7 +61,7 @@ Type& Types::find(nb::handle object) {
 }
 
 std::int64_t shallow_bytes(PyObject* object, const Type& type) {
-  constexpr std::int64_t pointer = sizeof(void*), entry = 40, empty_table = 100, collector_header = 16, alignment = 16;
+  constexpr std::int64_t pointer = sizeof(void*), entry = 40, least_table = 100, collector_header = 16, alignment = 16;
   if (type.size_of) {
     const nb::object size = nb::steal(type.size_of(object, nullptr));
     if (size.is_valid()) return PyLong_AsLongLong(size.ptr());
@@ -71,7 +72,7 @@ std::int64_t shallow_bytes(PyObject* object, const Type& type) {
                      bytes = (own + alignment - 1) / alignment * alignment;
   if (PyUnicode_Check(object)) return bytes + PyUnicode_GET_LENGTH(object) * PyUnicode_KIND(object);
   if (PyTuple_Check(object) || PyList_Check(object) || type.is_deque) return bytes + pointer * Py_SIZE(object);
-  if (PyDict_Check(object)) return bytes + empty_table + entry * PyDict_GET_SIZE(object);
+  if (PyDict_Check(object)) return bytes + (PyDict_GET_SIZE(object) > 0 ? least_table + entry * PyDict_GET_SIZE(object) : 0);
   if (PyLong_Check(object) || PyFloat_CheckExact(object)) return bytes;
   if (PyBytes_Check(object) || PyByteArray_Check(object)) return bytes + Py_SIZE(object);
   return PyAnySet_Check(object) ? bytes + entry * PySet_GET_SIZE(object) : bytes;

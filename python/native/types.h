@@ -12,6 +12,7 @@ enum class Reader : std::uint8_t {
   value,  // it refers to nothing
   tensor,
   array,
+  node,  // of a graph, and written in C++
   function,
   frame,
   generator,

@@ -84,7 +84,9 @@ PathId Walk::reach(PathId from, const Reference& reference, nb::handle object, s
   Tally& tally = path.tally;
   const Py_ssize_t size = item_count(raw, type);
   if (tally.count++ == 0) path.is_traced = traced_.contains(path.key);
-  if (path.is_traced || tally.count == 1) note_spot(id, reference, object, size);
+  // Another thread may be filling such a tuple, and cannot resize it while we hold it.
+  const bool may_hold = reference.edge != Edge::unexplained || !PyTuple_Check(raw);
+  if (may_hold && (path.is_traced || tally.count == 1)) note_spot(id, reference, object, size);
   tally.items += std::max<Py_ssize_t>(size, 0);
   tally.objects += is_new;
   tally.host_bytes += bytes;
@@ -123,6 +125,7 @@ void Walk::read(const Item& item) {
   switch (type.reader) {
     case Reader::tensor: return read_tensor(item);
     case Reader::array: return read_array(item);
+    case Reader::node: return graphs.add(item.path, item.object);
     case Reader::function: return read_function(item.path, raw);
     case Reader::frame:
       read_frame(raw);

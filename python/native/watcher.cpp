@@ -71,11 +71,11 @@ bool Watcher::event(Event kind) {
     restart();
   }
   run_.recording.backwards += kind == Event::backward;
-  return tick(kind, kind == Event::manual ? 1 : stack_key());
+  return tick(kind, kind == Event::manual ? 1 : stack_key()) && (run_.has_news || is_closed_ || steps() >= last_step);
 }
 
 void Watcher::note_input(nb::handle arguments) {
-  if (run_.input || is_closed_ || is_busy_ || Quiet::is_active()) return;
+  if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || is_busy_ || Quiet::is_active()) return;
   for (const nb::handle each : arguments) {
     if (host_.is_tensor(each))
       return guarded([&] { run_.input = nb::cast<std::int64_t>(host_.reader.attr("size_of")(each)); });
@@ -92,8 +92,8 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
   if (schedule.wants_capture() || schedule.wants_meters() || tracer_.has_probes()) {
     guarded([&] {
       tracer_.begin_step(step);
-      if (schedule.wants_capture() || (schedule.wants_meters() && schedule.take_meters(read_meters())))
-        capture(false, nb::tuple());
+      if ((schedule.wants_meters() && schedule.take_meters(read_meters())) || schedule.wants_capture())
+        capture(false, false, nb::tuple());
     });
   }
   run_.input.reset();
@@ -104,9 +104,13 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
 
 void Watcher::look(bool is_last, nb::handle frames) {
   const std::vector<Look>& looks = run_.recording.looks;
-  if (is_closed_ || is_busy_ || looks.empty() || (!is_last && looks.back().step == steps())) return;
+  if (is_closed_ || is_busy_ || looks.empty()) return;
+  if (!is_last && looks.back().step == steps()) {
+    if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true)) return;
+    run_.recording.drop_last_look();
+  }
   run_.recording.is_cut_short = is_preparing_ && !tracer_.on_loop;
-  guarded([&] { capture(is_last, frames); });
+  guarded([&] { capture(true, is_last, frames); });
 }
 
 Meters Watcher::read_meters() {
@@ -121,7 +125,7 @@ Meters Watcher::read_meters() {
 }
 
 // Walks, has the judge look at the result, and starts to trace its suspects. Returns the work that the script's part took.
-std::int64_t Watcher::walk_into(Look& look, nb::handle frames) {
+std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   detail::Recording& recording = run_.recording;
   std::unordered_set<PathKey> traced;
   for (const Rise& rise : run_.verdict.suspects) {
@@ -135,13 +139,15 @@ std::int64_t Watcher::walk_into(Look& look, nb::handle frames) {
   // Reading a graph makes objects for what it has saved, and those count on both sides.
   look.reached_tensors = walk.tensors - (Py_REFCNT(host_.tensor_type.ptr()) - look.meters.tensors.value_or(0));
   look.reached_blocks = walk.blocks;
-  run_.parts = walk.parts;
-  run_.bytes_by_device = walk.bytes_by_device;
+  if (!look.is_last) {
+    run_.parts = walk.parts;
+    run_.bytes_by_device = walk.bytes_by_device;
+  }
   run_.sample = {walk.parts.live(), 0, look.reached.nodes, look.reached.objects, look.meters.heap_used};
   if (run_.sample.foreign_bytes) *run_.sample.foreign_bytes -= walk.parts.live() - look.reached.device_bytes;
   const std::int64_t work = walk.work;
 
-  look.is_whole = run_.schedule.wants_whole(look, host_.collector_is_on);
+  look.is_whole = run_.schedule.wants_whole(look, host_.collector_is_on, is_final);
   if (look.is_whole) walk.from_the_rest();
   for (PathId id = 0; id < walk.paths.size(); ++id) {
     const Tally& tally = walk.paths[id].tally;
@@ -158,16 +164,17 @@ std::int64_t Watcher::walk_into(Look& look, nb::handle frames) {
   return work;
 }
 
-void Watcher::capture(bool is_last, nb::handle frames) {
+void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   detail::Recording& recording = run_.recording;
+  const auto began = std::chrono::steady_clock::now();
   Look look = {.step = steps() + (is_last ? 1 : 0),
-               .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - run_.started).count(),
+               .seconds = std::chrono::duration<double>(began - run_.started).count(),
                .is_training = !is_last && run_.clock.kind() >= Event::backward,
                .is_last = is_last,
                .input = run_.input.value_or(recording.looks.empty() ? 0 : recording.looks.back().input),
                .meters = read_meters()};
   recording.collector_is_on = host_.collector_is_on;
-  detail::Schedule::Outcome outcome = {.work = walk_into(look, frames)};
+  detail::Schedule::Outcome outcome = {.work = walk_into(look, is_final, frames)};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) recording.limit = detail::nearest_limit();
 
   for (const Rise& rise : run_.verdict.suspects) {
@@ -179,6 +186,7 @@ void Watcher::capture(bool is_last, nb::handle frames) {
   run_.schedule.captured(look, outcome);
   run_.has_news = !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
 
+  run_.started += std::chrono::steady_clock::now() - began;  // the forecast is of the job's own time
   const Meters after = read_meters();
   run_.own_heap += after.heap_used.value_or(0) - look.meters.heap_used.value_or(0);
   // A walk of the whole process fills caches for good. What a smaller one makes soon dies with its tensor.

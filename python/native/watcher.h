@@ -18,7 +18,7 @@ class Watcher {
  public:
   Watcher(nb::object reader, nb::object sources, detail::Tolerance tolerance);
 
-  // Returns whether the event ended a step.
+  // Returns whether the event ended a step that has news, or the last step, or the watch.
   bool event(Event kind);
   // The first tensor that a step passes to a module tells a longer batch from a leak.
   void note_input(nb::handle arguments);
@@ -39,6 +39,7 @@ class Watcher {
   std::string recording() const { return to_json(run_.recording); }
 
   nb::object step_function = nb::none();
+  std::int64_t last_step = INT64_MAX;
 
  private:
   // All that begins again once the script's preparations are over.
@@ -66,8 +67,8 @@ class Watcher {
   void guarded(const std::function<void()>& work);
   void fail(const std::exception& error);
   detail::Meters read_meters();
-  void capture(bool is_last, nb::handle frames);
-  std::int64_t walk_into(detail::Look& look, nb::handle frames);
+  void capture(bool is_final, bool is_last, nb::handle frames);
+  std::int64_t walk_into(detail::Look& look, bool is_final, nb::handle frames);
   detail::Verdict verdict_with_guesses();
 
   Host host_;

@@ -121,7 +121,7 @@ class Reader:
                 saved = getattr(node, name)
                 for each in saved if isinstance(saved, tuple | list) else [saved]:
                     if each is not None and issubclass(type(data := each.data), self.tensor_type):
-                        tensors.append(data)
+                        tensors += [data] if data._base is None else [data, data._base]
         return tensors
 
     def gradient_of(self, tensor: Tensor) -> Tensor:

@@ -71,6 +71,8 @@ class Session:
     def start(self, torch: ModuleType) -> None:
         try:
             self.watch = watch = Watch(self.request.allowed_bytes_per_step, self.request.ignored, of_main=True)
+            if self.request.steps:
+                watch.native.last_step = min(self.request.steps, sys.maxsize)
             after_step = functools.partial(_native.call_quietly, self.after_step)
             clocks.install(torch, watch.native, after_step, watch.unwatched)
             os.register_at_fork(after_in_child=watch.native.close)
@@ -93,8 +95,7 @@ class Session:
                 if is_for_the_script(error, error.__traceback__):
                     raise
                 self.fail(repr(error))
-        is_enough = self.request.steps is not None and native.steps >= self.request.steps
-        if is_enough and threading.current_thread() is threading.main_thread():
+        if native.steps >= native.last_step and threading.current_thread() is threading.main_thread():
             native.look(False, ())
             native.close()
             raise EnoughSteps
