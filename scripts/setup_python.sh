@@ -61,7 +61,7 @@ test_python() {
   # The tests use the installed package, and import PyTorch many times, which is slow without its bytecode.
   unset PYTHONPATH PYTHONDONTWRITEBYTECODE
   python=${PYTHON:-python3}
-  read -ra packages <<<"${TALLY_TEST_PACKAGES:-torch numpy transformers accelerate lightning torchmetrics}"
+  read -ra packages <<<"${TALLY_TEST_PACKAGES:-torch numpy pandas pillow transformers accelerate lightning torchmetrics}"
   if [[ -z ${PYTHON:-} ]]; then install_missing "python3|runs the package|command -v python3"; fi
   require_python
   folder=$(python_folder "$python" "test${TALLY_TEST_PACKAGES:+-$(cksum <<<"${packages[*]}" | cut -d' ' -f1)}")

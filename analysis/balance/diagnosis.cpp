@@ -26,10 +26,12 @@ std::pair<Cause, Fix> cause_of_rise(const Recording& recording, const Rise& rise
   if (has_no_owner(recording, rise)) return cause_with_no_owner(holder, rise);
   if (rise.of == Rise::Of::nodes) {
     const bool is_one_number = holder.sample.find("[]") != std::string::npos;
-    return {Cause::history, fix_for_history(holder.name == "grad" && holder.scope.empty(), holder.was_used, is_one_number)};
+    return {Cause::history,
+            fix_for_history(holder.name == "grad" && holder.scope.empty(), holder.was_used, is_one_number)};
   }
   if (rise.of == Rise::Of::bytes)
-    return {gained.tensor_bytes + gained.array_bytes > 0 ? Cause::kept_tensors : Cause::kept_objects, Fix::bound_tensor};
+    return {gained.tensor_bytes + gained.array_bytes > 0 ? Cause::kept_tensors : Cause::kept_objects,
+            Fix::bound_tensor};
   if (gained.shared > 0) return {Cause::shared_memory, Fix::copy_shared};
   if (is_a_log && rise.holes_a_step > 0) return {Cause::fragmentation, Fix::unpin_holes};
 
@@ -57,7 +59,8 @@ Store store_of(const Recording& recording, const Rise& rise) {
 std::string name_of_rise(const Recording& recording, const Rise& rise, const Store& store) {
   const Holder& holder = recording.holders[rise.holder];
   if (!store.holder.empty()) return store.holder;
-  if (holder.edge != Edge::unexplained) return short_name(recording, store.edge == no_holder ? rise.holder : store.edge);
+  if (holder.edge != Edge::unexplained)
+    return short_name(recording, store.edge == no_holder ? rise.holder : store.edge);
   if (has_no_owner(recording, rise)) return "no Python holder: C or C++ code";
   if (rise.of == Rise::Of::nodes) return "the total that sum() or other C code is adding up";
   return text("the {} that a comprehension or C code is building", holder.type);
@@ -70,10 +73,10 @@ std::vector<std::string> path_of_rise(const Recording& recording, const Rise& ri
   std::vector<std::string> rows;
   for (const HolderId id : std::span(ids).first(std::min(ids.size(), most_rows))) {
     const Holder& each = recording.holders[id];
-    const std::string what = each.sample.empty() ? each.type : each.sample,
-                      name = id != rise.holder      ? each.name
-                             : each.edge > Edge::part ? ""
-                                                      : full_name(recording, id);
+    const std::string what = each.sample.empty() ? each.type : each.sample, name = id != rise.holder ? each.name
+                                                                                   : each.edge > Edge::part
+                                                                                       ? ""
+                                                                                       : full_name(recording, id);
     rows.push_back(name.empty() || holder.starts_with(name) ? what : text("{}: {}", name, what));
   }
   if (rise.held.nodes > 0) rows.push_back(text("{} graph nodes in all", rise.held.nodes));

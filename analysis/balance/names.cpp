@@ -21,7 +21,9 @@ std::string edges_of(Way way) {
   std::string words;
   for (const Holder* each : way) {
     if (each->edge != Edge::part)
-      words += each->edge == Edge::item ? "[i]" : each->edge == Edge::key ? text("[\"{}\"]", each->name) : "." + each->name;
+      words += each->edge == Edge::item  ? "[i]"
+               : each->edge == Edge::key ? text("[\"{}\"]", each->name)
+                                         : "." + each->name;
   }
   return words;
 }
@@ -39,9 +41,7 @@ std::size_t last_owned_edge(Way way) {
   return 0;
 }
 
-std::string by_owner(Way way) {
-  return way[0]->edge == Edge::attribute ? way[0]->scope + edges_of(way) : spelled(way);
-}
+std::string by_owner(Way way) { return way[0]->edge == Edge::attribute ? way[0]->scope + edges_of(way) : spelled(way); }
 
 }  // namespace
 
@@ -78,9 +78,9 @@ bool matches(const std::string& pattern, const std::string& name) {
 bool is_named_by(const Recording& recording, HolderId id, const std::string& pattern) {
   for (; id != no_holder; id = recording.holders[id].parent) {
     const std::vector<const Holder*> way = way_to(recording, id);
-    for (const std::string& name : {short_name(recording, id), spelled(way), way.back()->name,
-                                    root_name(*way[0]) + edges_of(Way(way).subspan(1)),
-                                    by_owner(Way(way).subspan(last_owned_edge(way)))}) {
+    for (const std::string& name :
+         {short_name(recording, id), spelled(way), way.back()->name, root_name(*way[0]) + edges_of(Way(way).subspan(1)),
+          by_owner(Way(way).subspan(last_owned_edge(way)))}) {
       if (!name.empty() && matches(pattern, name)) return true;
     }
   }

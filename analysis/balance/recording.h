@@ -27,7 +27,7 @@ struct Tally {
   std::int64_t out_of_view = 0;                    // the part that no tensor here shows
   std::int64_t histories = 0, nodes = 0;           // tensors that have a graph, and the nodes of those
   std::int64_t renewed = 0;  // those tensors again, if the graphs that it had at the last capture are gone
-  std::int64_t shared = 0;                         // storages in shared memory
+  std::int64_t shared = 0;   // storages in shared memory
   std::int64_t functions = 0, files = 0;
 
   std::int64_t bytes() const { return host_bytes + tensor_bytes + array_bytes; }
@@ -35,9 +35,10 @@ struct Tally {
   bool operator==(const Tally&) const = default;
 };
 inline constexpr std::array tally_fields = {
-    &Tally::count,     &Tally::items,        &Tally::objects,     &Tally::host_bytes,   &Tally::tensors,
-    &Tally::arrays,    &Tally::tensor_bytes, &Tally::array_bytes, &Tally::device_bytes, &Tally::out_of_view,
-    &Tally::histories, &Tally::nodes,        &Tally::renewed, &Tally::shared,      &Tally::functions,    &Tally::files};
+    &Tally::count,        &Tally::items,       &Tally::objects,      &Tally::host_bytes,
+    &Tally::tensors,      &Tally::arrays,      &Tally::tensor_bytes, &Tally::array_bytes,
+    &Tally::device_bytes, &Tally::out_of_view, &Tally::histories,    &Tally::nodes,
+    &Tally::renewed,      &Tally::shared,      &Tally::functions,    &Tally::files};
 
 // What PyTorch keeps behind each, roughly, in `host_bytes`.
 inline constexpr std::int64_t bytes_of_a_tensor = 450, bytes_of_a_node = 560;
@@ -101,9 +102,9 @@ struct Look {
   bool is_last = false;      // after the script has ended, which releases memory but mends no leak
   std::int64_t input = 0;    // the bytes of the first tensor that this step passed to a module
   Meters meters = {};
-  Tally reached = {};                                     // by the script's variables
+  Tally reached = {};                                    // by the script's variables
   std::int64_t reached_blocks = 0, reached_tensors = 0;  // of those two meters, the first roughly
-  std::int64_t far_tensor_bytes = 0;                      // on the host, if it is whole
+  std::int64_t far_tensor_bytes = 0;                     // on the host, if it is whole
 };
 
 struct Recording {

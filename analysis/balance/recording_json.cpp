@@ -9,9 +9,9 @@ namespace {
 
 // Each record's fields are listed once, for both directions.
 #define TALLY_FIELD(name) visit(#name, record.name);
-#define TALLY_RECORD(Type, ...)                                          \
-  template <class Visit>                                                 \
-  void visit_fields(Type& record, const Visit& visit) {                  \
+#define TALLY_RECORD(Type, ...)                                         \
+  template <class Visit>                                                \
+  void visit_fields(Type& record, const Visit& visit) {                 \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(TALLY_FIELD, __VA_ARGS__)) \
   }
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -33,7 +33,9 @@ TALLY_RECORD(Recording, steps, backwards, collector_is_on, is_cut_short, limit, 
 template <class T>
 concept IsPlain = std::is_scalar_v<T> || std::is_same_v<T, std::string>;
 template <class T>
-concept IsOptional = requires(T value) { value.has_value(); };
+concept IsOptional = requires(T value) {
+  value.has_value();
+};
 
 // A field that has its default value is left out.
 template <class T>

@@ -26,7 +26,9 @@ using Meter = Meters::Reading Meters::*;
 using Explained = std::int64_t (*)(const Look&);
 
 Gauge less(Meter meter, Explained explained) {
-  return [=](const Look& look) { return look.meters.*meter ? *(look.meters.*meter) - explained(look) : Meters::Reading(); };
+  return [=](const Look& look) {
+    return look.meters.*meter ? *(look.meters.*meter) - explained(look) : Meters::Reading();
+  };
 }
 Gauge plain(Meter meter) {
   return [=](const Look& look) { return look.meters.*meter; };
@@ -45,7 +47,8 @@ bool are_steady(std::vector<double> slopes) {
   slopes.erase(slopes.begin(), slopes.end() - std::min(std::ssize(slopes), std::ptrdiff_t{considered}));
   std::ranges::sort(slopes);
   const double median = slopes[slopes.size() / 2];
-  const auto near = std::ranges::count_if(slopes, [&](double each) { return std::abs(each - median) < tolerance * median; });
+  const auto near =
+      std::ranges::count_if(slopes, [&](double each) { return std::abs(each - median) < tolerance * median; });
   return static_cast<double>(near) >= steady_share * static_cast<double>(slopes.size());
 }
 
@@ -59,7 +62,8 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
     if (!value) return {};
     floor.add(looks[i].step, *value);
     if (i > 0)
-      slopes.push_back(static_cast<double>(*value - lows.back()) / static_cast<double>(looks[i].step - looks[i - 1].step));
+      slopes.push_back(static_cast<double>(*value - lows.back()) /
+                       static_cast<double>(looks[i].step - looks[i - 1].step));
     lows.push_back(*value);
   }
   if (looks.empty()) return {};
@@ -85,7 +89,8 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
   };
   // A cache levels off. A leak gains at least half as fast in the last third of its time as in all of it.
   const std::int64_t span = now - looks[start].step;
-  const double overall = slope_from(start), late = slope_from(std::min(index_at(now - span / 3), std::max(end - 2, start)));
+  const double overall = slope_from(start),
+               late = slope_from(std::min(index_at(now - span / 3), std::max(end - 2, start)));
   if (2 * late < overall) return {};
   return {std::max(overall, slope_from(index_at(now - span / 2))),
           static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes)};
@@ -176,15 +181,18 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const Climb whole_heap = climb_beyond(recording, &Meters::heap_used, reached);
   // A node's size is a guess from below, and its hooks may keep more. The heap corrects that, up to a point.
   Rise* graphs = largest_that(rises, [](const Rise& rise) { return rise.gained.nodes > 0; });
-  if (const double more = whole_heap.rate - far; graphs && more > 0 && (whole_heap.gain < material_bytes || more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
+  if (const double more = whole_heap.rate - far;
+      graphs && more > 0 &&
+      (whole_heap.gain < material_bytes || more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
     far += graphs->payload_a_step = more;
   const Climb heap = rest_of(whole_heap, far, held),
               resident = rest_of(climb_beyond(recording, &Meters::resident, reached), far, held / 4),
               holes = climb_of(recording, plain(&Meters::heap_free)),
-              blocks = rest_of(climb_beyond(recording, &Meters::blocks, [](const Look& look) { return look.reached_blocks; }),
-                               far_objects, held / least_blocks),
+              blocks =
+                  rest_of(climb_beyond(recording, &Meters::blocks, [](const Look&look) { return look.reached_blocks; }),
+                          far_objects, held / least_blocks),
               device = rest_of(
-                  climb_beyond(recording, &Meters::device, [](const Look& look) { return look.reached.device_bytes; }),
+                  climb_beyond(recording, &Meters::device, [](const Look&look) { return look.reached.device_bytes; }),
                   far_on_device, on_device);
 
   std::vector<Remainder> rest;
@@ -193,16 +201,16 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     rest.push_back({cause, fix, "no Python holder: " + what, climb.rate, climb.since,
                     static_cast<std::int64_t>(climb.rate * steps)});
   };
-  const bool has_holes = resident.gain >= material_bytes && 2 * holes.rate > resident.rate - heap.rate &&
-                         2 * heap.rate < resident.rate;
+  const bool has_holes =
+      resident.gain >= material_bytes && 2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
   if (has_holes) {
     Rise* pins = largest_that(rises, [](const Rise& rise) { return rise.gained.tensors + rise.gained.arrays > 0; });
     if (pins) pins->holes_a_step = resident.rate - heap.rate;
     if (!pins && !batches_grow) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
   }
   // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory.
-  const bool by_resident = !has_holes && resident.gain >= material_bytes && 2 * resident.rate > held &&
-                           !batches_grow && (!is_a_leak(heap) || resident.rate > 2 * heap.rate);
+  const bool by_resident = !has_holes && resident.gain >= material_bytes && 2 * resident.rate > held && !batches_grow &&
+                           (!is_a_leak(heap) || resident.rate > 2 * heap.rate);
   if (by_resident || is_a_leak(heap)) {
     const Climb& climb = by_resident ? resident : heap;
     Rise* owner = largest_that(rises, [&](const Rise& rise) {
@@ -212,9 +220,12 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     if (!owner) owner = too_deep_to_walk(recording, rises, climb);
     if (owner) owner->payload_a_step += climb.rate;
     if (owner && owner->of == Rise::Of::nodes) owner->step = in_the_loop(recording).back().step;
-    if (!owner) leave(Cause::foreign, Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises", climb);
+    if (!owner)
+      leave(Cause::foreign, Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises",
+            climb);
   } else if (blocks.rate >= least_blocks && blocks.is_steady) {
-    leave(Cause::foreign, Fix::own_reference, text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
+    leave(Cause::foreign, Fix::own_reference,
+          text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
           {blocks.rate * least_blocks, 0, blocks.since});
   }
   if (is_a_leak(device)) {
@@ -230,7 +241,8 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   return rest;
 }
 
-std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all, std::span<const Rise> guilty) {
+std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all,
+                                    std::span<const Rise> guilty) {
   const std::span<const Look> looks = in_the_loop(recording);
   if (looks.empty() || !looks.back().meters.resident) return {};
   const Look &end = looks.back(),
@@ -261,8 +273,10 @@ std::optional<Resident> resident_of(const Recording& recording, std::span<const 
     double sum = 0;
     for (const Rise& rise : rises) {
       const bool is_left_out = only_unseen && !recording.holders[rise.holder].is_far;
-      const double rate = rise.payload_a_step + rise.holes_a_step + (is_left_out ? 0 : rise.a_step(on_host(rise.gained)));
-      if (rise.state == Rise::State::grows) sum += rate * static_cast<double>(end.step - std::max(start.step, rise.step - rise.steps()));
+      const double rate =
+          rise.payload_a_step + rise.holes_a_step + (is_left_out ? 0 : rise.a_step(on_host(rise.gained)));
+      if (rise.state == Rise::State::grows)
+        sum += rate * static_cast<double>(end.step - std::max(start.step, rise.step - rise.steps()));
     }
     return static_cast<std::int64_t>(sum);
   };

@@ -24,6 +24,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
 bool descriptors_grow(const Recording& recording);
 
 // Resident memory by kind, and its rise since the warm-up.
-std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all, std::span<const Rise> guilty);
+std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all,
+                                    std::span<const Rise> guilty);
 
 }  // namespace tally::detail

@@ -64,7 +64,8 @@ Values RiseFinder::values_of(HolderId id, Rise::Of of, std::int64_t& now) const 
     // A pile whose graphs are all new was let go between the two captures, however high it stands now.
     if (!values.empty() && of != Rise::Of::bytes) {
       const Tally all = recording_.all_under(id, step);
-      if (all.renewed == all.histories && all.renewed >= (of == Rise::Of::nodes ? 1 : fewest_rises)) values.push_back({step, 0});
+      if (all.renewed == all.histories && all.renewed >= (of == Rise::Of::nodes ? 1 : fewest_rises))
+        values.push_back({step, 0});
     }
     values.push_back({step, value});
   }
@@ -81,7 +82,8 @@ Values RiseFinder::values_of(HolderId id, Rise::Of of, std::int64_t& now) const 
   now = looks.back()->step;
   if (of == Rise::Of::nodes && holder.capped_at > 0) end_before(holder.capped_at);
   // The end of the script mends no leak.
-  if (looks.back()->is_last && now == looks.back()->step && values.size() > 1 && values.back().step == now && (values.back().value < values.end()[-2].value || values.end()[-2].step == now))
+  if (looks.back()->is_last && now == looks.back()->step && values.size() > 1 && values.back().step == now &&
+      (values.back().value < values.end()[-2].value || values.end()[-2].step == now))
     end_before(now);
   // Neither does a test phase mend one of training.
   const auto trained = std::find_if(near_.rbegin(), near_.rend(), [](const Look* look) { return look->is_training; });
@@ -110,13 +112,17 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
 
   const std::int64_t warmup = std::min(recording_.warmup(), default_warmup(now));
   const Trend trend = floor.count_trend(now, warmup);
-  // If it rose at every capture, the gaps were only those between captures, and one without a rise means that it is full.
+  // If it rose at every capture, the gaps were only those between captures, and one without a rise means that it is
+  // full.
   const Looks& looks = looks_of(holder);
   const auto first = std::ranges::lower_bound(looks, floor.first_rise(), {}, &Look::step),
              last = std::ranges::lower_bound(looks, floor.last_rise(), {}, &Look::step);
   const bool never_rested = floor.rises() > 0 && last - first + 1 == floor.rises();
   const bool is_full =
       never_rested && now - floor.last_rise() > std::max(fewest_rises, (*last)->step - (*std::prev(last))->step);
+
+  // Where captures are this rare, a second rise would come too late.
+  const bool are_rare = holder.is_far || (floor.rises() > 0 && (*last)->step > 2 * (*std::prev(last))->step);
 
   Rise rise = {.holder = id, .of = of};
   // Captures miss the bottom of a cycle by more or less, which can look like a small rise.
@@ -129,8 +135,9 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
     rise.since = values[released].step - pile.steps;
     rise.began_late = true;
     values.resize(released);
-  } else if (floor.rises() >= (holder.is_far ? 1 : 2) && !is_full && now - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise())) {
-    rise.since = floor.first_rise();  // the whole process is captured too rarely to wait for a second rise
+  } else if (floor.rises() >= (are_rare ? 1 : 2) && !is_full &&
+             now - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise())) {
+    rise.since = floor.first_rise();
   } else {
     return {};
   }
@@ -139,29 +146,37 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
 }
 
 void RiseFinder::measure(Rise& rise, const Values& levels) const {
-  const auto first = std::max(std::min(std::ranges::lower_bound(levels, rise.since, {}, &Sample::step), levels.end() - 2), levels.begin() + 1);
+  const auto first = std::max(
+      std::min(std::ranges::lower_bound(levels, rise.since, {}, &Sample::step), levels.end() - 2), levels.begin() + 1);
   const Sample base = *std::prev(first), top = levels.back();
   const Looks& looks = looks_of(recording_.holders[rise.holder]);
   const std::int64_t before = (*std::prev(std::ranges::lower_bound(looks, first->step, {}, &Look::step)))->step;
   const Holder& holder = recording_.holders[rise.holder];
-  const auto at = [&](std::int64_t step) { return rise.of == Rise::Of::bytes ? holder.at(step) : recording_.all_under(rise.holder, step); };
-  const Tally low = base.value == 0 ? Tally() : at(before), high = at(top.step), middle = at(first[(levels.end() - first - 1) / 2].step);
+  const auto at = [&](std::int64_t step) {
+    return rise.of == Rise::Of::bytes ? holder.at(step) : recording_.all_under(rise.holder, step);
+  };
+  const Tally low = base.value == 0 ? Tally() : at(before), high = at(top.step),
+              middle = at(first[(levels.end() - first - 1) / 2].step);
   rise.step = top.step;
   rise.rises = levels.end() - first;
-  rise.multiplies = rise.of == Rise::Of::items && holder.at(top.step).count - holder.at(before).count >= std::max<std::int64_t>(rise.rises, base.value == 0 ? 2 : 1);
+  rise.multiplies = rise.of == Rise::Of::items && holder.at(top.step).count - holder.at(before).count >=
+                                                      std::max<std::int64_t>(rise.rises, base.value == 0 ? 2 : 1);
   rise.units = top.value - base.value;
   // The first rise may have been coming for any time, so the rate is measured from it.
   const Sample from = rise.rises > 1 ? *first : Sample{before, base.value};
   const auto span = static_cast<double>(top.step - from.step);
-  const auto later = static_cast<double>(high.bytes() - at(from.step).bytes()), all = static_cast<double>(high.bytes() - low.bytes());
+  const auto later = static_cast<double>(high.bytes() - at(from.step).bytes()),
+             all = static_cast<double>(high.bytes() - low.bytes());
   rise.period = span / static_cast<double>(top.value - from.value);
   rise.pace = later > 0 && all >= later ? later / all / span : 1 / rise.period / static_cast<double>(rise.units);
   // What came before the first capture is reckoned at the same rate.
-  const double whole = 1 + (before == looks.front()->step && base.value > 0 ? rise.pace * static_cast<double>(before) : 0);
+  const double whole =
+      1 + (before == looks.front()->step && base.value > 0 ? rise.pace * static_cast<double>(before) : 0);
   for (const auto field : tally_fields) {
     if (low.*field >= middle.*field || (rise.rises > 1 && middle.*field >= high.*field)) continue;
     rise.gained.*field = high.*field - low.*field;
-    rise.held.*field = std::min<std::int64_t>(high.*field, std::llround(static_cast<double>(rise.gained.*field) * whole));
+    rise.held.*field =
+        std::min<std::int64_t>(high.*field, std::llround(static_cast<double>(rise.gained.*field) * whole));
   }
 }
 
@@ -191,7 +206,9 @@ bool RiseFinder::only_changed_hands(const Rise& rise) const {
       votes += 4 * std::abs(near_[i]->reached.bytes() - near_[i - 1]->reached.bytes()) < now - before ? 1 : -1;
     before = now;
   }
-  const auto reached = [&](std::int64_t step) { return (*std::ranges::lower_bound(near_, step, {}, &Look::step))->reached.bytes(); };
+  const auto reached = [&](std::int64_t step) {
+    return (*std::ranges::lower_bound(near_, step, {}, &Look::step))->reached.bytes();
+  };
   const auto own = [&](std::int64_t step) { return recording_.all_under(rise.holder, step).bytes(); };
   return votes > 0 && 2 * (reached(rise.step) - reached(rise.since)) < own(rise.step) - own(rise.since);
 }

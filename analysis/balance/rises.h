@@ -27,7 +27,7 @@ struct Rise {
   // What came between two captures, with all that it leads to. Counts that rose only once are left out.
   Tally gained = {};
   std::int64_t units = 0;  // of that, in items, nodes or bytes
-  double period = 1;  // the steps from one unit to the next
+  double period = 1;       // the steps from one unit to the next
   double pace = 0;         // the part of it that comes in one step
   Tally held = {};         // what the loop has added in all
   // Bytes that the meters put down to it: a payload that cannot be sized, and the holes that it pins in the heap.

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "tally/analysis/growth/sample.h"
+
 namespace tally::detail {
 namespace {
 
 constexpr std::int64_t per_doubling = 16;  // captures of a small heap, each time that a phase doubles in length
-// A heap of this many objects gets one capture in each doubling, and a larger one fewer.
+// A heap of this many objects gets one capture in each doubling, and a larger one far fewer.
 constexpr double objects_in_one_doubling = 1e6;
 // The least rises worth a capture. Resident memory moves in larger and noisier steps than malloc's total.
-constexpr std::int64_t least_bytes = 64 << 10, least_resident = 1 << 20, least_count = 3, least_blocks = 64;
+constexpr std::int64_t least_bytes = 64 << 10, least_resident = 1 << 20, least_count = 3;
 
 constexpr std::int64_t settling_steps = 2;  // which fill caches of every kind
 
@@ -18,20 +20,19 @@ struct Level {
 };
 
 // A capture must cost little beside what it would explain, so a large heap needs a larger rise.
-std::array<Level, 6> levels_of(const Meters& meters, std::int64_t work) {
-  constexpr std::int64_t bytes_in_a_block = 64;
-  const std::int64_t bytes = std::max(least_bytes, work);
+std::array<Level, 5> levels_of(const Meters& meters, std::int64_t work) {
+  const std::int64_t bytes = std::max(least_bytes, work / 4);
   return {{{meters.heap_used.value_or(0), bytes},
            {meters.device.value_or(0), bytes},
            {meters.resident.value_or(0), std::max(least_resident, work)},
-           {meters.blocks.value_or(0), bytes / bytes_in_a_block},
            {meters.descriptors.value_or(0), least_count},
            {meters.tensors.value_or(0), least_count * bytes / least_bytes}}};
 }
 
 // The same, less what the script's variables hold.
 std::array<Level, 5> unexplained_in(const Look& look, std::int64_t work, bool is_strict) {
-  constexpr std::int64_t drift = 2;  // blocks a step: Python's free lists gain about one in each of the first 2,000
+  // Python's free lists gain some hundreds of blocks at once, and then one or two in each of the first 2,000 steps.
+  constexpr std::int64_t free_lists = 1024, drift = 2;
   // Early in a run, a rise that is faster than a log's is worth a look while it is still small.
   const std::int64_t heap = std::clamp(least_bytes / 2 * look.step / per_doubling, least_bytes / 2, least_resident);
   const Meters& meters = look.meters;
@@ -40,7 +41,7 @@ std::array<Level, 5> unexplained_in(const Look& look, std::int64_t work, bool is
   return {{{meters.heap_used.value_or(0) - on_host, heap * scale},
            {meters.resident.value_or(0) - on_host, 8 * least_resident * scale},
            {meters.device.value_or(0) - look.reached.device_bytes, least_resident},
-           {meters.blocks.value_or(0) - look.reached_blocks, std::max(least_blocks * scale * scale, drift * look.step)},
+           {meters.blocks.value_or(0) - look.reached_blocks, free_lists * scale + drift * look.step},
            {meters.tensors.value_or(0) - look.reached_tensors, is_strict ? 1 : least_count * scale}}};
 }
 
@@ -65,10 +66,10 @@ void Schedule::begin_step(std::int64_t step, std::uint64_t phase) {
 }
 
 bool Schedule::take_meters(const Meters& meters) {
-  // A reading visits each of malloc's free chunks, and each of Python's pools of some 250 blocks.
-  constexpr std::int64_t blocks_in_a_pool = 250, visits_a_step = 100;
-  const std::int64_t visits = meters.free_chunks.value_or(0) + meters.blocks.value_or(0) / blocks_in_a_pool;
-  next_meters_ = step_ + 1 + std::min(phases_[phase_].age / (4 * per_doubling), per_doubling + visits / visits_a_step);
+  constexpr std::int64_t chunks_a_step = 100;  // a reading visits each of malloc's free chunks
+  next_meters_ = step_ + 1 +
+                 std::min(phases_[phase_].age / (4 * per_doubling),
+                          2 * per_doubling + meters.free_chunks.value_or(0) / chunks_a_step);
   const auto levels = levels_of(meters, work_);
   for (std::size_t i = 0; i < levels.size(); ++i) {
     if (meters_[i].is_passed(levels[i].value, levels[i].least, 2.0 / per_doubling)) return true;
@@ -84,7 +85,8 @@ bool Schedule::wants_capture() const {
 bool Schedule::may_capture_next() const {
   if (step_ == 0) return true;
   const Phase& phase = phases_.at(phase_);
-  return phase.age + 1 >= phase.next || step_ + 1 >= next_meters_ || step_ + 1 == next_for_suspect_ || step_ + 1 == next_whole_;
+  return phase.age + 1 >= phase.next || step_ + 1 >= next_meters_ || step_ + 1 == next_for_suspect_ ||
+         step_ + 1 == next_whole_;
 }
 
 bool Schedule::wants_whole(const Look& look, bool collector_is_on, bool is_final) const {
@@ -109,13 +111,16 @@ void Schedule::captured(const Look& look, const Outcome& outcome) {
 
   // With gaps of under half a pile's age, the first time that it is let go cannot be missed.
   constexpr double widest_while_rising = 0.5;
-  const double part = std::max(1.0 / per_doubling, static_cast<double>(work_) / objects_in_one_doubling),
+  const double size = static_cast<double>(work_) / objects_in_one_doubling,
+               part = std::max({1.0 / per_doubling, size, size * size * size}),
                closer = is_strict_ ? std::min(part, 1.0) / 4 : part;
+  // However large the heap, the second comes in time to follow a rise in a short run.
   Phase& phase = phases_[phase_];
-  phase.next = phase.age + later_by(phase.age, closer);
+  phase.next = phase.age + (step_ == 1 ? std::min(later_by(1, closer), fewest_steps / 3) : later_by(phase.age, closer));
   if (outcome.has_new_suspect) suspect_since_ = step_;
-  next_for_suspect_ =
-      outcome.is_rising ? step_ + later_by(step_ - suspect_since_, std::clamp(2 * closer, 0.0, widest_while_rising)) : 0;
+  next_for_suspect_ = outcome.is_rising
+                          ? step_ + later_by(step_ - suspect_since_, std::clamp(2 * closer, 0.0, widest_while_rising))
+                          : 0;
 
   if (look.is_whole || (step_ <= settling_steps && !is_strict_) || !unexplained_[0].first) {
     const auto rest = unexplained_in(look, work_, is_strict_);

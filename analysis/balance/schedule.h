@@ -24,8 +24,8 @@ class Schedule {
   bool wants_whole(const Look& look, bool collector_is_on, bool is_final) const;
 
   struct Outcome {
-    std::int64_t work = 0;                            // of the script's part, in objects walked
-    bool has_new_suspect = false;                     // on a path that had not risen before
+    std::int64_t work = 0;                           // of the script's part, in objects walked
+    bool has_new_suspect = false;                    // on a path that had not risen before
     bool is_rising = false, is_rising_afar = false;  // whether one is yet to be judged, or grows
   };
   void captured(const Look& look, const Outcome& outcome);
@@ -49,7 +49,7 @@ class Schedule {
   std::int64_t step_ = 0, next_meters_ = 0, work_ = 0;
   std::int64_t suspect_since_ = 0, next_for_suspect_ = 0;
   std::int64_t far_since_ = 0, next_whole_ = 0, last_whole_ = 0, idle_wholes_ = 0;
-  std::array<Mark, 6> meters_ = {};
+  std::array<Mark, 5> meters_ = {};
   std::array<Mark, 5> unexplained_ = {};
 };
 

@@ -126,13 +126,15 @@ void ScriptJudge::add_collected_cycles() {
     const Holder& holder = recording_.holders[id];
     if (holder.edge != Edge::cycle) continue;
     const auto has_some = [](const Holder::Point& point) { return point.tally.count > 0; };
-    const Holder::Point& top = *std::ranges::max_element(holder.points, {}, [](const auto& at) { return at.tally.count; });
+    const Holder::Point& top =
+        *std::ranges::max_element(holder.points, {}, [](const auto& at) { return at.tally.count; });
     const Tally held = recording_.all_under(id, top.step);
     if (std::ranges::count_if(holder.points, has_some) < 2 ||
         held.tensor_bytes + held.array_bytes < size_of_a_log * top.tally.count)
       continue;
     const Rise rise = {.holder = id, .state = Rise::State::let_go, .step = top.step, .gained = held, .held = held};
-    if (top.tally.count < fewest_rises || is_ignored(diagnosis_of(recording_, rise, false).finding.holder, id)) continue;
+    if (top.tally.count < fewest_rises || is_ignored(diagnosis_of(recording_, rise, false).finding.holder, id))
+      continue;
     verdict_.suspects.push_back(rise);
     guilty_.push_back(rise);
   }
@@ -143,14 +145,19 @@ void ScriptJudge::apply_allowance(std::vector<Remainder>& rest) {
   const auto plain_rate = [&](const Rise& rise) -> std::optional<double> {
     if (keeps_graphs(rise) || keeps_hooks(recording_, rise) || has_no_owner(recording_, rise) || rise.gained.shared > 0)
       return {};
-    return rise.gained.tensor_bytes > 0 ? rise.a_step(rise.gained.tensor_bytes) + rise.payload_a_step : rise.bytes_a_step();
+    return rise.gained.tensor_bytes > 0 ? rise.a_step(rise.gained.tensor_bytes) + rise.payload_a_step
+                                        : rise.bytes_a_step();
   };
-  const auto is_plain = [](const Remainder& each) { return each.fix == Fix::search_own_heap || each.fix == Fix::trim_heap; };
+  const auto is_plain = [](const Remainder& each) {
+    return each.fix == Fix::search_own_heap || each.fix == Fix::trim_heap;
+  };
   double sum = 0;
   for (const Rise& rise : guilty_) sum += plain_rate(rise).value_or(0);
   const double allowed = tolerance_.allowed_bytes_per_step;
   if (allowed <= 0 || std::floor(sum) > allowed) return;
-  const auto words = [&](double rate) { return text("grows by {}, within the {} allowed", rate_in_words(rate), format_bytes(allowed)); };
+  const auto words = [&](double rate) {
+    return text("grows by {}, within the {} allowed", rate_in_words(rate), format_bytes(allowed));
+  };
   std::erase_if(guilty_, [&](const Rise& rise) {
     const std::optional<double> rate = plain_rate(rise);
     if (rate) note(rise, words(*rate));
@@ -227,7 +234,8 @@ void ScriptJudge::charge(const Rise& rise) {
 }
 
 void ScriptJudge::charge(const Remainder& rest) {
-  count_growth(rest.since, rest.since > recording_.warmup() + 1, rest.is_on_host ? rest.bytes_a_step : 0, rest.bytes_a_step);
+  count_growth(rest.since, rest.since > recording_.warmup() + 1, rest.is_on_host ? rest.bytes_a_step : 0,
+               rest.bytes_a_step);
   GrowthRates& rates = verdict_.judgement.rates;
   rates.foreign_bytes = rates.foreign_bytes.value_or(0) + rest.bytes_a_step;
   add({{{.cause = rest.cause, .host_bytes = rest.bytes, .step = recording_.steps, .holder = rest.holder}, rest.fix},
@@ -242,7 +250,8 @@ std::int64_t period_of(const std::vector<Rise>& guilty) {
 }
 
 std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_step) {
-  const auto look = std::find_if(recording.looks.rbegin(), recording.looks.rend(), [](auto& each) { return !each.is_last; });
+  const auto look =
+      std::find_if(recording.looks.rbegin(), recording.looks.rend(), [](auto& each) { return !each.is_last; });
   if (!recording.limit || bytes_a_step < 1 || look == recording.looks.rend()) return {};
   const double steps = std::max(static_cast<double>(recording.limit->room) / bytes_a_step, 0.0);
   return Forecast{recording.limit->name, recording.limit->bytes, look->step + std::llround(steps),
@@ -260,8 +269,12 @@ Verdict ScriptJudge::run() && {
   apply_allowance(rest);
 
   // What a kept graph has saved, and its hooks, are held by C++ too.
-  const auto is_lost = [&](const Rise& rise) { return diagnosis_of(recording_, rise, false).finding.cause == Cause::lost_reference; };
-  const auto is_a_kept_graph = [&](const Rise& rise) { return rise.state == Rise::State::grows && keeps_graphs(rise) && !is_lost(rise); };
+  const auto is_lost = [&](const Rise& rise) {
+    return diagnosis_of(recording_, rise, false).finding.cause == Cause::lost_reference;
+  };
+  const auto is_a_kept_graph = [&](const Rise& rise) {
+    return rise.state == Rise::State::grows && keeps_graphs(rise) && !is_lost(rise);
+  };
   if (const auto graph = std::ranges::find_if(guilty_, is_a_kept_graph); graph != guilty_.end()) {
     for (const Rise& rise : guilty_) graph->payload_a_step += is_lost(rise) ? rise.bytes_a_step() : 0;
   }
@@ -275,8 +288,11 @@ Verdict ScriptJudge::run() && {
   balance.forecast = forecast_of(recording_, found_a_step_);
 
   // If the loop may have gone on uncounted, only level meters can vouch for the rest of it.
-  const auto resident = [&](std::size_t back) { return recording_.looks.end()[-static_cast<int>(back)].meters.resident.value_or(0); };
-  const bool rose_unjudged = recording_.is_cut_short && recording_.looks.size() > 1 && resident(1) - resident(2) >= material_bytes;
+  const auto resident = [&](std::size_t back) {
+    return recording_.looks.end()[-static_cast<int>(back)].meters.resident.value_or(0);
+  };
+  const bool rose_unjudged =
+      recording_.is_cut_short && recording_.looks.size() > 1 && resident(1) - resident(2) >= material_bytes;
   verdict_.judgement.verdict =
       verdict_from(verdict_.judgement.since > 0, ramps_, recording_.steps >= fewest_steps && !rose_unjudged);
   return std::move(verdict_);
@@ -284,6 +300,8 @@ Verdict ScriptJudge::run() && {
 
 }  // namespace
 
-Verdict judge(const Recording& recording, const Tolerance& tolerance) { return ScriptJudge(recording, tolerance).run(); }
+Verdict judge(const Recording& recording, const Tolerance& tolerance) {
+  return ScriptJudge(recording, tolerance).run();
+}
 
 }  // namespace tally::detail

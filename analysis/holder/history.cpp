@@ -95,8 +95,11 @@ Leaks find_histories(const Evidence& evidence, const Pile& pile) {
     std::erase_if(chain, [&](VertexId id) { return !reached[id]; });
     if (!holds_the_pile(chain)) continue;
     leaks.push_back({.cause = Cause::history,
- .fix = fix_for(graph, carriers, chain), .holder = suspect.holder, .held = ends,
- .cut = links_across_steps(graph, carriers, chain), .path = path_along(graph, ends, chain)});
+                     .fix = fix_for(graph, carriers, chain),
+                     .holder = suspect.holder,
+                     .held = ends,
+                     .cut = links_across_steps(graph, carriers, chain),
+                     .path = path_along(graph, ends, chain)});
   }
   return leaks;
 }

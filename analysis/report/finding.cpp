@@ -69,7 +69,7 @@ std::string detail::what_it_frees(const Finding& finding) {
                                           finding.objects == 1 ? "" : "s");
   std::string freed = finding.objects == 0                        ? "nothing"
                       : finding.tensor_bytes == 0                 ? objects
-                      : finding.host_bytes == 0 ? tensors
+                      : finding.host_bytes == 0                   ? tensors
                       : finding.tensor_bytes < finding.host_bytes ? objects + " and " + tensors
                                                                   : tensors + " and " + objects;
   if (const std::int64_t shared = finding.shared_bytes + finding.shared_host_bytes; shared > 0) {

@@ -71,7 +71,8 @@ void add_balance(const detail::Balance& balance, Json& json) {
   json["resident"] = balance.resident ? json_of(*balance.resident) : Json();
   json["forecast"] = nullptr;
   if (const auto& forecast = balance.forecast)
-    json["forecast"] = {{"limit_bytes", forecast->limit_bytes}, {"step", forecast->step}, {"seconds", forecast->seconds}};
+    json["forecast"] = {
+        {"limit_bytes", forecast->limit_bytes}, {"step", forecast->step}, {"seconds", forecast->seconds}};
 }
 
 std::string rate_of(const GrowthReport& report) {
@@ -188,7 +189,8 @@ std::string to_string(const GrowthReport& report) {
   }
   if (balance) {
     const std::string parts = to_string(report.breakdown());
-    return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" + (balance->resident ? to_string(*balance->resident) : "");
+    return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" +
+           (balance->resident ? to_string(*balance->resident) : "");
   }
   return text + detail::text("\n  {}\n  peak live {}, peak reserved {}\n", report.breakdown(),
                              format_bytes(report.peak_live_bytes()), format_bytes(report.peak_reserved_bytes()));

@@ -73,7 +73,8 @@ Finding with_advice(detail::Diagnosis diagnosis) {
 }
 
 GrowthReport report_of(detail::Verdict verdict, detail::Results results) {
-  for (detail::Verdict::Charge& each : verdict.charges) results.findings.push_back(with_advice(std::move(each.diagnosis)));
+  for (detail::Verdict::Charge& each : verdict.charges)
+    results.findings.push_back(with_advice(std::move(each.diagnosis)));
   results.conclusive = verdict.judgement.verdict != GrowthVerdict::inconclusive && results.samples &&
                        results.samples->log().steps() >= detail::fewest_steps;
   results.balance = std::make_shared<detail::Balance>(std::move(verdict.balance));

@@ -19,7 +19,8 @@ bool is_worth_listing(const Path& path, const Tally& all) {
 
 // What is known of a path besides its counts. A path that no variable names gets its line here, while its objects are
 // at hand.
-void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, detail::Holder& holder, std::int64_t step) {
+void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, detail::Holder& holder,
+                        std::int64_t step) {
   const Path& path = walk.paths[id];
   const Tally before = holder.at(step);
   holder.is_bounded = path.is_bounded;
@@ -68,7 +69,8 @@ Capturer::Tallies Capturer::list(Host& host, Walk& walk, detail::Recording& reco
     if (!is_listed[id]) continue;
     const auto [entry, added] = ids_.try_emplace(path.key);
     if (added) {
-      entry->second = recording.add(paths.holder_of(id, path.parent == no_path ? no_holder : ids_.at(paths[path.parent].key)));
+      entry->second =
+          recording.add(paths.holder_of(id, path.parent == no_path ? no_holder : ids_.at(paths[path.parent].key)));
       keys_.push_back(path.key);
     }
     describe(host, walk, id, sums[id], recording.holders[entry->second], step);
@@ -80,7 +82,8 @@ Capturer::Tallies Capturer::list(Host& host, Walk& walk, detail::Recording& reco
   return tallies;
 }
 
-std::map<HolderId, std::vector<Spot>> Capturer::spots_on(Walk& walk, const detail::Recording& recording, HolderId id) const {
+std::map<HolderId, std::vector<Spot>> Capturer::spots_on(Walk& walk, const detail::Recording& recording,
+                                                         HolderId id) const {
   std::map<HolderId, std::vector<Spot>> spots;
   for (; id != no_holder; id = recording.holders[id].parent) {
     const PathId path = walk.paths.with_key(keys_[id]);

@@ -157,7 +157,8 @@ void Graphs::remember() {
     if (newest >= 0 && !by_number_.contains(newest)) paths_[path].tally.renewed = paths_[path].tally.histories;
     std::vector<std::int64_t>& numbers = known.tops;
     numbers.clear();
-    for (std::size_t i = 0; i < tops.size() && tops.size() <= most_carried; ++i) numbers.push_back(nodes_[tops[i]].number);
+    for (std::size_t i = 0; i < tops.size() && tops.size() <= most_carried; ++i)
+      numbers.push_back(nodes_[tops[i]].number);
   }
 }
 

@@ -55,7 +55,8 @@ class Host {
   std::optional<detail::Store> store_of(nb::handle suggestion) {
     if (suggestion.is_none()) return {};
     detail::Store store = {.holder = nb::cast<std::string>(suggestion.attr("holder"))};
-    const SourceLine place = line(nb::cast<std::string>(suggestion.attr("file")), nb::cast<int>(suggestion.attr("line")));
+    const SourceLine place =
+        line(nb::cast<std::string>(suggestion.attr("file")), nb::cast<int>(suggestion.attr("line")));
     const auto owner = static_cast<Owner>(nb::cast<int>(sources.attr("owner")(place.file)));
     owner == Owner::user ? store.lines.push_back(place) : void(store.library_line = place);
     return store;

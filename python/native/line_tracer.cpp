@@ -25,7 +25,8 @@ std::int64_t digest_of(PyObject* container, const Type& type) {
   std::uint64_t sum = 0;
   if (item_count(container, type) > largest) return 0;
   for_each_referent(container, type.base, [&](PyObject* item) {
-    if (!PyFloat_Check(item) && !PyLong_Check(item) && !PyUnicode_Check(item)) sum += reinterpret_cast<std::uintptr_t>(item);
+    if (!PyFloat_Check(item) && !PyLong_Check(item) && !PyUnicode_Check(item))
+      sum += reinterpret_cast<std::uintptr_t>(item);
   });
   return static_cast<std::int64_t>(sum);
 }
@@ -97,7 +98,8 @@ void LineTracer::replace_probes(const std::function<bool(const Probe&)>& is_drop
 
 // A line that only refilled a container will do, but the one that makes it larger may yet be seen.
 bool LineTracer::is_done(const Case& known) const {
-  return known.store && step_ >= known.seen_at + steps_to_trace && (known.rank != refilled || known.of != Rise::Of::items);
+  return known.store && step_ >= known.seen_at + steps_to_trace &&
+         (known.rank != refilled || known.of != Rise::Of::items);
 }
 
 bool LineTracer::needs(const detail::Recording& recording, const Rise& rise) const {
@@ -129,10 +131,10 @@ void LineTracer::watch(const detail::Recording& recording, const Rise& rise,
   std::vector<Probe> added;
   bool has_name = false;
   for (HolderId id = rise.holder; id != no_holder; id = is_a_container ? no_holder : recording.holders[id].parent) {
-    const Probe::Measure measure = has_name                      ? Probe::identity
-                                   : id != rise.holder           ? Probe::contents
+    const Probe::Measure measure = has_name                     ? Probe::identity
+                                   : id != rise.holder          ? Probe::contents
                                    : rise.of == Rise::Of::nodes ? Probe::history
-                                                                 : Probe::size;
+                                                                : Probe::size;
     const auto found = spots.find(id);
     for (const Spot& spot : found == spots.end() ? std::span<const Spot>() : found->second) {
       const bool has_place = spot.place.kind != Place::Kind::none;
@@ -162,7 +164,9 @@ void LineTracer::begin_step(std::int64_t step) {
     const std::unique_ptr<bool, decltype(done)> guard(&is_busy_, done);
     for (Probe& probe : probes_) check(probe, frame, line_of(frame));
   }
-  const auto is_over = [&](const Probe& probe) { return is_done(cases_[probe.holder]) || step > cases_[probe.holder].until; };
+  const auto is_over = [&](const Probe& probe) {
+    return is_done(cases_[probe.holder]) || step > cases_[probe.holder].until;
+  };
   if (std::ranges::any_of(probes_, is_over)) replace_probes(is_over);
 }
 
@@ -201,7 +205,7 @@ nb::object LineTracer::visible_frame(nb::object frame) {
 }
 
 void LineTracer::event(nb::handle frame, int what) {
-  constexpr std::int64_t most_loop_events = 1'000'000;  // a script that has no steps must not stay slow
+  constexpr std::int64_t most_loop_events = 500'000;  // a script that has no steps must not stay slow
   const Quiet quiet(false);
   if (on_loop && ++loop_events_ > most_loop_events) {
     on_loop = nullptr;
@@ -320,7 +324,8 @@ void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank
     const bool is_users = host_.owner_of_code(code) == Owner::user;
     if (!is_users && !each.is(frame)) continue;
     const SourceLine source = host_.line(text_of(code.attr("co_filename")), each.is(frame) ? line : line_of(each));
-    if (!store.lines.empty() && store.lines.back().line == source.line && store.lines.back().file == source.file) continue;
+    if (!store.lines.empty() && store.lines.back().line == source.line && store.lines.back().file == source.file)
+      continue;
     is_users ? store.lines.push_back(source) : void(store.library_line = source);
   }
   if (!known.store || known.rank < rank) known.seen_at = step_;

@@ -19,22 +19,22 @@ PathId Paths::find(PathId from, const Reference& reference, const Type& type, st
   constexpr int most_names = 256, deepest = 64;  // under one path, and edges: more are folded
   const nb::handle name = reference.edge < Edge::item ? reference.place.name : nb::handle();
   const PathKey edge = mixed(mixed(type.key + variety, hash_of(name)), static_cast<std::uint64_t>(reference.edge)),
-                key = mixed(from == no_path ? hash_of(reference.scope) : all_[from].key, edge);
+                key = mixed(from == no_path ? hash_of(reference.scope) : all_[from]->key, edge);
   auto& recent = recent_[key % recent_.size()];
   if (recent.first == key) return recent.second;
   if (const auto known = ids_.find(key); known != ids_.end()) return (recent = *known).second;
 
-  if (from != no_path && name.is_valid() && all_[from].named_children == most_names)
+  if (from != no_path && name.is_valid() && all_[from]->named_children == most_names)
     return find(from, {.edge = Edge::item}, type, variety, is_far);
   // An edge that comes round again, as in a linked list, leads back to where it first stood.
   int depth = 0;
-  for (PathId above = from; above != no_path; above = all_[above].parent) {
-    if (all_[above].last_edge != edge && ++depth < deepest) continue;
-    all_[above].is_linked |= reference.edge == Edge::attribute;
+  for (PathId above = from; above != no_path; above = all_[above]->parent) {
+    if (all_[above]->last_edge != edge && ++depth < deepest) continue;
+    all_[above]->is_linked |= reference.edge == Edge::attribute;
     return ids_[key] = depth < deepest ? above : from;
   }
-  if (from != no_path && name.is_valid()) ++all_[from].named_children;
-  all_.push_back({.key = key,
+  if (from != no_path && name.is_valid()) ++all_[from]->named_children;
+  own_.push_back({.key = key,
                   .last_edge = edge,
                   .parent = from,
                   .edge = reference.edge,
@@ -42,11 +42,12 @@ PathId Paths::find(PathId from, const Reference& reference, const Type& type, st
                   .name = nb::borrow(name),
                   .scope = nb::borrow(reference.scope),
                   .type = &type});
+  all_.push_back(&own_.back());
   return ids_[key] = size() - 1;
 }
 
 detail::Holder Paths::holder_of(PathId id, HolderId parent) const {
-  const Path& path = all_[id];
+  const Path& path = *all_[id];
   const auto words = [](nb::handle object) {
     if (!object.is_valid()) return std::string();
     return PyType_Check(object.ptr()) ? type_name(reinterpret_cast<PyTypeObject*>(object.ptr())) : text_of(object);

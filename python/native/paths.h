@@ -56,17 +56,18 @@ struct Path {
 
 class Paths {
  public:
-  explicit Paths(Scratch& scratch) : all_(&scratch.pool), ids_(&scratch.pool) {}
+  explicit Paths(Scratch& scratch) : own_(&scratch.pool), all_(&scratch.pool), ids_(&scratch.pool) {}
 
   // `variety` parts objects of one type, such as functions of different code.
   PathId find(PathId from, const Reference& reference, const Type& type, std::uint64_t variety, bool is_far);
   PathId with_key(PathKey key) const { return ids_.contains(key) ? ids_.at(key) : no_path; }
-  Path& operator[](PathId id) { return all_[id]; }
+  Path& operator[](PathId id) { return *all_[id]; }
   PathId size() const { return static_cast<PathId>(all_.size()); }
   detail::Holder holder_of(PathId id, HolderId parent) const;
 
  private:
-  std::pmr::deque<Path> all_;
+  std::pmr::deque<Path> own_;
+  std::pmr::vector<Path*> all_;  // quicker to index
   std::pmr::unordered_map<PathKey, PathId> ids_;
   std::array<std::pair<PathKey, PathId>, 64> recent_ = {};
 };

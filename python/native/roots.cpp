@@ -46,7 +46,8 @@ Unreached unreached_among(nb::handle all, AddressSet& visited, Types& types, Scr
       if (is_unreached.contains(item)) --unexplained[item];
     });
   }
-  std::ranges::copy_if(rest.garbage, std::back_inserter(rest.roots), [&](PyObject* each) { return unexplained[each] > 0; });
+  std::ranges::copy_if(rest.garbage, std::back_inserter(rest.roots),
+                       [&](PyObject* each) { return unexplained[each] > 0; });
   for (std::pmr::vector<PyObject*> waiting(rest.roots, &scratch.pool); !waiting.empty();) {
     PyObject* object = waiting.back();
     waiting.pop_back();
@@ -75,7 +76,8 @@ std::vector<std::vector<nb::object>> rings_in(std::span<PyObject* const> garbage
   std::map<VertexId, std::vector<nb::object>> rings;
   for (const VertexId id : all) {
     const auto stays_inside = [&](const detail::Link& link) { return component[link.to] == component[id]; };
-    if (std::ranges::any_of(graph.links_from(id), stays_inside)) rings[component[id]].push_back(nb::borrow(garbage[id]));
+    if (std::ranges::any_of(graph.links_from(id), stays_inside))
+      rings[component[id]].push_back(nb::borrow(garbage[id]));
   }
   std::vector<std::vector<nb::object>> found;
   found.reserve(rings.size());
@@ -101,8 +103,10 @@ std::vector<Walk::Root> Walk::variables_of(nb::handle frame) {
   const std::vector<nb::object> names = variable_names(code);
   std::vector<Root> roots;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    roots.push_back(
-        {Edge::variable, scope, {Place::Kind::variable, nb::borrow(frame), names[i], i}, variable_of(frame, i, names[i])});
+    roots.push_back({Edge::variable,
+                     scope,
+                     {Place::Kind::variable, nb::borrow(frame), names[i], i},
+                     variable_of(frame, i, names[i])});
   }
   return roots;
 }
@@ -120,7 +124,9 @@ void Walk::from_names(nb::handle scope, nb::handle dictionary) {
   PyObject *name = nullptr, *value = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(dictionary.ptr(), &at, &name, &value);) {
     if (PyUnicode_CheckExact(name) && types.of(value).reader != Reader::none)
-      roots.push_back({Edge::global, nb::borrow(scope), {Place::Kind::entry, nb::borrow(dictionary), nb::borrow(name)},
+      roots.push_back({Edge::global,
+                       nb::borrow(scope),
+                       {Place::Kind::entry, nb::borrow(dictionary), nb::borrow(name)},
                        nb::borrow(value)});
   }
   from_roots(roots);
@@ -164,7 +170,8 @@ void Walk::finish() {
     read_waiting();
     from_classes();
     std::swap(waiting_, bounded_);
-    if (waiting_.empty()) graphs.walk([this](PathId path, nb::handle saved, nb::handle context) { read_node(path, saved, context); });
+    if (waiting_.empty())
+      graphs.walk([this](PathId path, nb::handle saved, nb::handle context) { read_node(path, saved, context); });
   } while (!waiting_.empty() || !bounded_.empty() || graphs.has_waiting());
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <bitset>
 #include <cstdint>
 #include <memory_resource>
@@ -44,13 +45,13 @@ class AddressSet {
 
   Region::reference bit_of(const void* object) {
     const std::uintptr_t index = reinterpret_cast<std::uintptr_t>(object) / alignment;
-    if (!last_ || last_number_ != index / bits) last_ = &regions_[last_number_ = index / bits];
-    return (*last_)[index % bits];
+    auto& [number, region] = recent_[index / bits % recent_.size()];
+    if (!region || number != index / bits) region = &regions_[number = index / bits];
+    return (*region)[index % bits];
   }
 
   std::pmr::unordered_map<std::uintptr_t, Region> regions_;
-  Region* last_ = nullptr;
-  std::uintptr_t last_number_ = 0;
+  std::array<std::pair<std::uintptr_t, Region*>, 256> recent_ = {};
 };
 
 }  // namespace tally::python

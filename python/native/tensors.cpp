@@ -87,7 +87,8 @@ void Walk::read_tensor(const Item& item) {
                                             : parts.other_tensors) += added;
   if (nb::cast<bool>(facts[int{has_history}]) && with_history_.insert(item.object.ptr())) add_history();
   account_for(nb::object(facts[int{base}]));
-  reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}}, nb::object(facts[int{gradient}]));
+  reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}},
+        nb::object(facts[int{gradient}]));
   reach(item.path, {Edge::attribute, {}, {.name = backward_hooks}}, nb::object(facts[int{hooks}]));
   read_entries(item.path, {}, dictionary_of(item.object.ptr()));
 }

@@ -16,16 +16,20 @@ bool is_a(const PyTypeObject* type, std::initializer_list<std::string_view> name
   return false;
 }
 
-PyObject* lookup(PyTypeObject* type, const char* name) { return _PyType_Lookup(type, nb::str(name).ptr()); }
+PyObject* lookup(PyTypeObject* type, const char* name) {
+  return _PyType_Lookup(type, nb::steal(PyUnicode_InternFromString(name)).ptr());
+}
 
 Reader reader_of(Host& host, PyObject* object) {
   if (PyModule_Check(object) || PyCode_Check(object) || PyCFunction_Check(object) ||
-      is_a(Py_TYPE(object), {"getset_descriptor", "member_descriptor", "method_descriptor", "wrapper_descriptor",
-                             "torch._C.StorageBase", "nanobind.nb_func", "nanobind.nb_method", "tallygrad._native.Watcher"}))
+      is_a(Py_TYPE(object),
+           {"getset_descriptor", "member_descriptor", "method_descriptor", "wrapper_descriptor", "torch._C.StorageBase",
+            "nanobind.nb_func", "nanobind.nb_method", "tallygrad._native.Watcher"}))
     return Reader::none;
   if (host.is_tensor(object)) return Reader::tensor;
   if (is_a(Py_TYPE(object), {"numpy.ndarray"})) return Reader::array;
-  if (lookup(Py_TYPE(object), "_register_hook_dict") && !is_a(Py_TYPE(object), {"torch._C._FunctionBase"})) return Reader::node;
+  if (lookup(Py_TYPE(object), "_register_hook_dict") && !is_a(Py_TYPE(object), {"torch._C._FunctionBase"}))
+    return Reader::node;
   if (PyFunction_Check(object)) return Reader::function;
   if (PyFrame_Check(object)) return Reader::frame;
   if (PyGen_Check(object)) return Reader::generator;
@@ -46,9 +50,8 @@ Type& Types::find(nb::handle object) {
     type.has_slots |= type.base->tp_members && type.base->tp_members->name;
 
   const std::string_view name = type.base->tp_name, package = name.substr(0, name.find('.'));
-  const bool is_built_in =
-      PyType_IS_GC(type.base) ||
-      is_a(type.base, {"int", "float", "complex", "str", "bytes", "bytearray", "NoneType", "ellipsis", "range"});
+  const bool is_built_in = PyType_IS_GC(type.base) || is_a(type.base, {"int", "float", "complex", "str", "bytes",
+                                                                       "bytearray", "NoneType", "ellipsis", "range"});
   type.is_opaque = package == name ? !is_built_in && name != "object" : !host_.is_sized(package);
   type.is_opaque |= is_a(raw, {"_io.StringIO", "mmap.mmap"});
   type.is_file = is_a(raw, {"_io.FileIO", "_socket.socket", "mmap.mmap"});
@@ -70,10 +73,11 @@ std::int64_t shallow_bytes(PyObject* object, const Type& type) {
   const PyTypeObject* raw = Py_TYPE(object);
   const std::int64_t own = raw->tp_basicsize + (PyType_IS_GC(Py_TYPE(object)) ? collector_header : 0),
                      bytes = (own + alignment - 1) / alignment * alignment;
+  if (PyLong_Check(object) || PyFloat_CheckExact(object)) return bytes;
   if (PyUnicode_Check(object)) return bytes + PyUnicode_GET_LENGTH(object) * PyUnicode_KIND(object);
   if (PyTuple_Check(object) || PyList_Check(object) || type.is_deque) return bytes + pointer * Py_SIZE(object);
-  if (PyDict_Check(object)) return bytes + (PyDict_GET_SIZE(object) > 0 ? least_table + entry * PyDict_GET_SIZE(object) : 0);
-  if (PyLong_Check(object) || PyFloat_CheckExact(object)) return bytes;
+  if (PyDict_Check(object))
+    return bytes + (PyDict_GET_SIZE(object) > 0 ? least_table + entry * PyDict_GET_SIZE(object) : 0);
   if (PyBytes_Check(object) || PyByteArray_Check(object)) return bytes + Py_SIZE(object);
   return PyAnySet_Check(object) ? bytes + entry * PySet_GET_SIZE(object) : bytes;
 }

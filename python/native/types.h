@@ -28,6 +28,7 @@ struct Type {
   bool has_slots = false;
   bool is_opaque = false;  // an extension's, which may own any amount of memory
   bool is_file = false, is_deque = false;
+  bool is_reached = false;  // the class itself, as a root
   PyCFunction size_of = nullptr;
   std::vector<nb::object> attributes = {};  // of one instance, in order
 };

@@ -185,9 +185,10 @@ void Walk::read_attributes(PathId path, PyObject* object, Type& type) {
   if (read_like_the_last(path, object, type)) return;
   if (PyObject* own = dictionary_of(object)) {
     read_entries(path, type.type, own);
-    type.attributes.clear();
     PyObject* name = nullptr;
-    for (Py_ssize_t at = 0; paths[path].tally.count > 1 && PyDict_Next(own, &at, &name, nullptr);) {
+    const bool is_unlike = paths[path].tally.count > 1 && std::ssize(type.attributes) != PyDict_GET_SIZE(own);
+    if (is_unlike) type.attributes.clear();
+    for (Py_ssize_t at = 0; is_unlike && PyDict_Next(own, &at, &name, nullptr);) {
       if (PyUnicode_CheckExact(name)) type.attributes.push_back(nb::borrow(name));
     }
   }
@@ -198,7 +199,7 @@ void Walk::read_attributes(PathId path, PyObject* object, Type& type) {
             *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + member->offset));
     }
   }
-  reach(path, {.edge = Edge::part}, type.type);
+  if (!std::exchange(type.is_reached, true)) reach(path, {.edge = Edge::part}, type.type);
 }
 
 // What a built-in container, or any other type that is written in C, tells the garbage collector.

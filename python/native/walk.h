@@ -11,8 +11,8 @@ namespace tally::python {
 
 class Walk {
  public:
-  // It notes more spots on the paths in `traced`. With `targets`, it notes each path that leads to one of those objects, or
-  // to the memory of one that is a tensor.
+  // It notes more spots on the paths in `traced`. With `targets`, it notes each path that leads to one of those
+  // objects, or to the memory of one that is a tensor.
   Walk(Host& host, GraphMemory& memory, std::unordered_set<PathKey> traced = {}, nb::handle targets = {});
 
   // The roots, in roots.cpp. `frames` are of a script that has ended.
@@ -25,8 +25,8 @@ class Walk {
   Graphs graphs;
   MemoryBreakdown parts;
   std::map<std::string, std::int64_t> bytes_by_device;
-  std::int64_t blocks = 0, tensors = 0;  // of those meters, which what has been walked explains
-  std::int64_t work = 0;                 // in plain objects, or their like in time
+  std::int64_t blocks = 0, tensors = 0;       // of those meters, which what has been walked explains
+  std::int64_t work = 0;                      // in plain objects, or their like in time
   std::map<PathId, std::vector<Spot>> spots;  // besides each path's first
   std::set<PathId> ways_to_targets;
 

@@ -113,9 +113,13 @@ void Watcher::look(bool is_last, nb::handle frames) {
   guarded([&] { capture(true, is_last, frames); });
 }
 
+// It visits each of Python's pools, which takes a millisecond. Between captures, resident memory stands in for it.
+std::int64_t Watcher::read_blocks() const {
+  return nb::cast<std::int64_t>(nb::handle(PySys_GetObject("getallocatedblocks"))()) - run_.own_blocks;
+}
+
 Meters Watcher::read_meters() {
   Meters meters = detail::read_meters();
-  meters.blocks = nb::cast<std::int64_t>(nb::handle(PySys_GetObject("getallocatedblocks"))()) - run_.own_blocks;
   meters.tensors = Py_REFCNT(host_.tensor_type.ptr());  // each holds a reference to its class
   if (meters.heap_used) *meters.heap_used -= run_.own_heap;
   if (meters.resident) *meters.resident -= run_.own_resident;
@@ -124,12 +128,14 @@ Meters Watcher::read_meters() {
   return meters;
 }
 
-// Walks, has the judge look at the result, and starts to trace its suspects. Returns the work that the script's part took.
+// Walks, has the judge look at the result, and starts to trace its suspects. Returns the work that the script's part
+// took.
 std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   detail::Recording& recording = run_.recording;
   std::unordered_set<PathKey> traced;
   for (const Rise& rise : run_.verdict.suspects) {
-    for (HolderId id = rise.holder; id != no_holder && tracer_.needs(recording, rise); id = recording.holders[id].parent)
+    for (HolderId id = rise.holder; id != no_holder && tracer_.needs(recording, rise);
+         id = recording.holders[id].parent)
       traced.insert(run_.capturer.key_of(id));
   }
 
@@ -173,6 +179,7 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
                .is_last = is_last,
                .input = run_.input.value_or(recording.looks.empty() ? 0 : recording.looks.back().input),
                .meters = read_meters()};
+  look.meters.blocks = read_blocks();
   recording.collector_is_on = host_.collector_is_on;
   detail::Schedule::Outcome outcome = {.work = walk_into(look, is_final, frames)};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) recording.limit = detail::nearest_limit();
@@ -184,13 +191,14 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
     outcome.has_new_suspect |= run_.ever_suspect.insert(rise.holder).second && !is_far;
   }
   run_.schedule.captured(look, outcome);
-  run_.has_news = !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
+  run_.has_news =
+      !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
 
   run_.started += std::chrono::steady_clock::now() - began;  // the forecast is of the job's own time
   const Meters after = read_meters();
   run_.own_heap += after.heap_used.value_or(0) - look.meters.heap_used.value_or(0);
   // A walk of the whole process fills caches for good. What a smaller one makes soon dies with its tensor.
-  if (look.is_whole) run_.own_blocks += after.blocks.value_or(0) - look.meters.blocks.value_or(0);
+  if (look.is_whole) run_.own_blocks += read_blocks() - look.meters.blocks.value_or(0);
   run_.own_resident += after.resident.value_or(0) - look.meters.resident.value_or(0);
 }
 
@@ -233,7 +241,8 @@ std::vector<std::string> Watcher::take_news() {
     const bool was_told = told_.contains(key) || std::ranges::any_of(told_, is_the_same);
     if (was_told || (is_certain && !is_closed_)) standing[key] = finding.holder;
     if (was_told || !is_certain || is_closed_) continue;
-    const std::string whole = to_string(report_of(verdict, {.samples = std::make_shared<detail::Samples>(run_.totals)}));
+    const std::string whole =
+        to_string(report_of(verdict, {.samples = std::make_shared<detail::Samples>(run_.totals)}));
     const auto& forecast = verdict.balance.forecast;
     news.push_back(text("so far it {}\n{}{}", whole.substr(0, whole.find('\n')),
                         forecast ? "  " + to_string(*forecast) + "\n" : "", to_string(with_advice(diagnosis))));

@@ -1,5 +1,5 @@
-// One watch over a Python loop. It counts steps, reads the meters and captures when the schedule says so, and traces the
-// paths that the judge suspects. It judges nothing itself.
+// One watch over a Python loop. It counts steps, reads the meters and captures when the schedule says so, and traces
+// the paths that the judge suspects. It judges nothing itself.
 #pragma once
 
 #include <chrono>
@@ -66,6 +66,7 @@ class Watcher {
   bool tick(Event kind, std::uint64_t key);
   void guarded(const std::function<void()>& work);
   void fail(const std::exception& error);
+  std::int64_t read_blocks() const;
   detail::Meters read_meters();
   void capture(bool is_final, bool is_last, nb::handle frames);
   std::int64_t walk_into(detail::Look& look, bool is_final, nb::handle frames);

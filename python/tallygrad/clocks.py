@@ -10,9 +10,6 @@ from typing import Any
 
 from . import _native
 
-listeners: list[_native.Watcher] = []
-originals: list[Callable[..., Any]] = []
-
 
 class Event:
     """As in native/clock.h."""
@@ -60,30 +57,36 @@ def marker(
 
         # Dynamo may inline a wrapper, but must not compile one as a frame of its own.
         if skip := getattr(torch._C._dynamo.eval_frame, "skip_code", None):
-            skip(wrapper.__code__)
+            skip(wrapper.__code__)  # type: ignore[attr-defined]
         return wrapper
 
     return marking
 
 
-def report_inputs(torch: ModuleType, watcher: _native.Watcher) -> Callable[[], None]:
-    """For a loop that marks its own steps. Returns what takes the wrapper off again."""
-    if not listeners:
-        originals.append(torch.nn.Module.__call__)
-        torch.nn.Module.__call__ = marker(torch, lambda _: False, lambda: None, tell_listeners)(Event.MODULE, originals[0])
-    listeners.append(watcher)
+class Inputs:
+    """Tells the watchers of loops that mark their own steps what is passed to a module, while there are any."""
 
-    def stop() -> None:
-        listeners.remove(watcher)
-        if not listeners:
-            torch.nn.Module.__call__ = originals.pop()
+    def __init__(self) -> None:
+        self.watchers: tuple[_native.Watcher, ...] = ()
+        self.wrapper: Any = None
 
-    return stop
+    def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
+        if self.wrapper is None:
+            marking = marker(torch, lambda _: False, lambda: None, self.tell)
+            self.wrapper = torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
+        self.watchers += (watcher,)
+
+    def remove(self, torch: ModuleType, watcher: _native.Watcher) -> None:
+        self.watchers = tuple(each for each in self.watchers if each is not watcher)
+        if not self.watchers and torch.nn.Module.__call__ is self.wrapper:  # another's wrapper may have come on top
+            torch.nn.Module.__call__, self.wrapper = self.wrapper.__wrapped__, None
+
+    def tell(self, arguments: Any) -> None:
+        for watcher in self.watchers:
+            watcher.note_input(arguments)
 
 
-def tell_listeners(arguments: Any) -> None:
-    for watcher in listeners:
-        watcher.note_input(arguments)
+inputs = Inputs()
 
 
 def install(torch: ModuleType, watcher: _native.Watcher, after_step: Callable[[], None], unwatched: list[str]) -> None:

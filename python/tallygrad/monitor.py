@@ -48,7 +48,8 @@ class GrowthMonitor:
 
     def __init__(self, allowed_bytes_per_step: float = 0) -> None:
         self._watch = Watch(allowed_bytes_per_step)
-        self._stop = weakref.finalize(self, clocks.report_inputs(self._watch.reader.torch, self._watch.native))
+        clocks.inputs.add(self._watch.reader.torch, self._watch.native)
+        self._stop = weakref.finalize(self, clocks.inputs.remove, self._watch.reader.torch, self._watch.native)
 
     def step(self) -> None:
         self._watch.native.event(clocks.Event.MANUAL)

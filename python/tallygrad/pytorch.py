@@ -98,7 +98,7 @@ class Reader:
             return (tensor if tensor._base is None else tensor._base).grad_fn
 
     def read_node(self, node: Node, with_leaves: bool) -> tuple[int, list[Node], list[Any], Node]:
-        """In the order of `NodeField` in native/graphs.cpp. A node keeps the leaves that it gives gradients to alive."""
+        """In the order of `NodeField` in native/graphs.cpp. A node keeps its leaves alive too."""
         inputs = [each for each, _ in node.next_functions if each is not None]
         kept = self.saved_by(node) if self.reads_saved_tensors else []
         if with_leaves:

@@ -33,6 +33,8 @@ class Suggestion(NamedTuple):
     holder: str = ""
 
 
+# What a script registers for all modules or optimizers is its own, and too small for any meter to show.
+KEEP_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")
 MOST_NAMED = 16  # of a cycle's objects, since each has its source searched
 STORING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "add_", "copy_", "put"}
 ESCAPES = re.compile(r"""\\[\\'"]|\\(?=[^\nN])""")
@@ -124,7 +126,7 @@ class Sources:
         if len(sys.modules) > len(self.user_modules):
             for name in ["__main__", *sys.modules]:
                 self.is_users_module(name)
-        return [module for name in self.user_names if type(module := sys.modules.get(name)) is ModuleType]
+        return [module for name in (*self.user_names, *KEEP_HOOKS) if type(module := sys.modules.get(name)) is ModuleType]
 
     def frames_of_other_threads(self) -> list[FrameType]:
         if threading.active_count() == 1:
@@ -154,7 +156,7 @@ class Sources:
         return None
 
     def closing_store(self, ring: Sequence[object]) -> Suggestion | None:
-        """A closure closes a cycle where it is defined, a method where it is passed on, and an attribute where it is set."""
+        """A closure closes a cycle where it is defined, a method where it is passed, an attribute where it is set."""
         for each in ring:
             if type(each) is FunctionType:
                 code = each.__code__
@@ -162,7 +164,9 @@ class Sources:
         members, found = set(map(id, ring)), []
         for owner in ring[:MOST_NAMED]:
             module = sys.modules.get(type.__getattribute__(type(owner), "__module__"))
-            files = [file] if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str) else []
+            files = (
+                [file] if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str) else []
+            )
             for name, value in _native.attributes_of(owner).items():
                 if id(value) in members and (store := self.find_store(name, True, files)):
                     found.append(store._replace(holder=f"{type(owner).__name__}.{name}"))

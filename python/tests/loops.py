@@ -348,6 +348,24 @@ LEAKS = {
      ctypes.pythonapi.Py_IncRef(copy)
 +    ctypes.pythonapi.Py_DecRef(copy)
 """),
+    "results of a loop that runs inside C code": Leak("kept-graphs", "list", """
+-outputs = list(map(model, [x for x, _ in batches * 3]))  # stored
++outputs = list(map(lambda x: model(x).sum().item(), [x for x, _ in batches * 3]))
+"""),
+    "stream of bytes": Leak("kept-objects", "stream", """
+ import io
+ stream = io.BytesIO()
+ for x, y in batches * 2:
+     train(x, y)
++    stream.seek(0)
+     stream.write(bytes(200_000))  # stored
+"""),
+    "graph nodes themselves": Leak("kept-graphs", "nodes", """
+ nodes = []
+ for x, y in batches:
+-    nodes.append(train(x, y).grad_fn)  # stored
++    nodes.append(train(x, y).grad_fn.name())
+"""),
     "heap lost by a library": Leak("foreign", "", """
  libc = ctypes.CDLL(None)
  libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
@@ -408,6 +426,40 @@ INNOCENT = {
         for x, y in batches * 2:
             recent.append(train(x, y))
     """,
+    "items that move from one list to another": """
+        done, waiting = [], [torch.zeros(4096) for _ in batches]
+        for x, y in batches:
+            train(x, y)
+            done.append(waiting.pop())
+    """,
+    "a large queue of Python objects that drains": """
+        waiting = [[float(each) for each in range(10_000)] for _ in batches * 2]
+        for x, y in batches * 2:
+            train(x, y)
+            waiting.pop()
+    """,
+    "scalars under a default factory, cleared now and then": """
+        meters = collections.defaultdict(lambda: collections.defaultdict(list))
+        for step, (x, y) in enumerate(batches * 4):
+            meters["train"][f"loss {step % 3}"].append(train(x, y).detach())
+            if step % 100 == 99:
+                meters.clear()
+    """,
+    "ever longer sequences, with their square mask": """
+        for rows in range(4, 400, 4):
+            x, y, mask = torch.randn(rows, 16), torch.randn(rows, 1), torch.ones(rows, rows)
+            train(x, y)
+    """,
+    "history of L-BFGS": """
+        search = torch.optim.LBFGS(model.parameters(), lr=0.1, max_iter=4, tolerance_change=0)
+        def closure():
+            search.zero_grad()
+            loss = F.mse_loss(model(batches[0][0]), batches[0][1])
+            loss.backward()
+            return loss
+        for _ in range(20):
+            search.step(closure)
+    """,
     "two optimizers": """
         critic = nn.Linear(1, 1)
         second = torch.optim.Adam(critic.parameters())
@@ -427,10 +479,10 @@ INNOCENT = {
 }
 
 NOTED = {
-    "log of numbers": """
+    "log of a few numbers that has passed a mebibyte": """
         log = []
-        for x, y in batches * 10:
-            log.append(train(x, y).item())
+        for x, y in batches * 50:
+            log.append([train(x, y).item(), *x[0].tolist()])
     """,
     "bounded buffer that is still filling": """
         replay = collections.deque(maxlen=5000)

@@ -1,29 +1,29 @@
-"""Scores the watcher on the scripts in the folder that TALLY_PYTORCH_CASES names.
+"""The scripts in cases/, whose answers are known. The labels are model-labelled.
 
-Each runs as `python NAME.py leaky|fixed`. A comment `# HOLDER cause` marks its storing line, if it has one.
+Each runs as `python NAME.py leaky|fixed`. Its docstring names the holder, and `# HOLDER cause` marks the storing line.
 """
 
 import importlib.util
-import os
+import platform
 import re
 from pathlib import Path
 
 import pytest
 from harness import Project, marked_lines
 
-FOLDER = os.environ.get("TALLY_PYTORCH_CASES")
-pytestmark = pytest.mark.skipif(not FOLDER, reason="TALLY_PYTORCH_CASES is not set")
-
 LARGE = {"lightning", "torchmetrics", "transformers"}
-ON_PURPOSE = {"hard_dataset_cache", "hard_filling_buffer", "hard_generate", "hard_wanted_predictions"}
+ON_PURPOSE = {"hard_wanted_predictions"}  # its results are larger than a log
 UNMARKED_LEAKS = {"foreign_malloc"}
+RAMPS = {"hard_gc_cycle", "meter_in_epoch", "short_validation"}
+# Later versions merge the holes that these scripts leave.
+FRAGMENTS = tuple(map(int, platform.libc_ver()[1].split("."))) < (2, 38)
 
 
 def imports(path):
     return set(re.findall(r"^(?:import|from) (\w+)", path.read_text(), re.MULTILINE))
 
 
-SCRIPTS = sorted(Path(FOLDER).resolve().glob("*.py")) if FOLDER else []
+SCRIPTS = sorted(Path(__file__).with_name("cases").glob("*.py"))
 SCRIPTS = [path for path in SCRIPTS if all(map(importlib.util.find_spec, imports(path)))]
 each_script = pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 
@@ -49,8 +49,12 @@ def leaks(path):
 
 
 def without_timings(text):
-    """Progress bars and Trainer's last line show the time."""
-    return [line for line in re.split(r"[\r\n]", text) if not re.search(r"it/s|s/it|_runtime|\d:\d\d", line)]
+    """Progress bars and Trainer's last line show the time, and one script its own memory."""
+    return [
+        line
+        for line in re.split(r"[\r\n]", text)
+        if not re.search(r"it/s|s/it|_runtime|\d:\d\d|KiB of anonymous", line)
+    ]
 
 
 @each_script
@@ -68,31 +72,55 @@ def test_no_false_alarm(run_case, path):
         if path.stem in ON_PURPOSE:
             assert {each["cause"] for each in run.report["findings"]} <= {"kept-tensors", "kept-objects"}
         else:
-            assert not run.report["grows"]
+            assert not run.report["grows"] and "so far" not in run.said
 
 
-def test_the_true_line_comes_first(run_case, print_score):
-    leaky = [path for path in SCRIPTS if leaks(path)]
-    marked = [path for path in leaky if path.stem not in UNMARKED_LEAKS]
-    misses = {"verdict": [path.stem for path in leaky if not run_case(path, "leaky").report["grows"]]}
-    misses |= {"cause": [], "holder": [], "line": []}
-    for path in marked:
-        source = path.read_text()
-        first = (run_case(path, "leaky").report["findings"] or [{}])[0]
-        causes = re.findall(r"# HOLDER (\S+)", source)
-        holder = re.search(r"Held by: `(.*)`", source)[1]
-        right = {
-            "cause": first.get("cause") in causes,
-            "holder": holder.lower() in (first.get("holder") or "").lower(),
-            "line": Path(first.get("file") or "").name == path.name and first["line"] in marked_lines(source, "HOLDER"),
-        }
-        for what in right:
-            misses[what] += [] if right[what] else [path.stem]
-    totals = dict.fromkeys(misses, len(marked)) | {"verdict": len(leaky)}
-    print_score(
-        "\n".join(
-            f"{what}: {totals[what] - len(missed)} of {totals[what]} right. Missed: {', '.join(missed) or 'none'}"
-            for what, missed in misses.items()
-        )
-    )
-    assert marked and len(misses["line"]) <= 0.05 * len(marked)
+@pytest.mark.parametrize("path", filter(leaks, SCRIPTS), ids=lambda path: path.stem)
+def test_verdict_cause_holder_and_line(run_case, path):
+    if path.stem == "heap_fragmentation" and not FRAGMENTS:
+        pytest.skip("this glibc does not fragment here")
+    report, source = run_case(path, "leaky").report, path.read_text()
+    assert report["verdict"] == ("ramps" if path.stem in RAMPS else "grows")
+    found = sorted((each["line"] or 0, each["cause"]) for each in report["findings"])
+    marked = zip(marked_lines(source, "# HOLDER"), re.findall(r"# HOLDER (\S+)", source), strict=True)
+    # Native code's lines are not known.
+    expected = [(0 if cause == "lost-reference" else line, cause) for line, cause in marked]
+    assert found == (expected or [(0, "foreign")])
+    assert all(Path(each["file"]).name == path.name for each in report["findings"] if each["line"])
+    if holder := re.search(r"Held by: `(.*)`", source):
+        assert any(holder[1].lower() in each["holder"].lower() for each in report["findings"])
+
+
+def said_of(run_case, name):
+    return run_case(SCRIPTS[0].with_name(f"{name}.py"), "leaky").said
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("rare_graph_size", r"GROWS by 8(\.0\d)? MiB every 25 steps(?s:.*)frees +40 MiB"),
+        ("per_rollout", r"GROWS by 12(\.\d)? KiB every 2\d\d steps"),
+        ("byte_buffer", r"GROWS by 195 KiB a step"),
+        ("long_log", r"losses gains 4\d\d B a step, of which 4 B is tensors' data"),
+        ("tolist_advice", r"fix .*detach\(\)"),
+        ("hard_generate", r"key-value cache"),
+    ],
+)
+def test_what_is_said(run_case, name, words):
+    if name == "hard_generate":
+        pytest.importorskip("transformers")
+    said = said_of(run_case, name)
+    assert re.search(words, said) and "tolist" not in said.replace("tolist_advice", "")
+
+
+@pytest.mark.parametrize(
+    "name", ["byte_buffer", "cat_in_dict", "deep_graph", "heap_fragmentation", "late_validation", "sparse_grad"]
+)
+def test_the_balance_adds_up(run_case, name):
+    report = run_case(SCRIPTS[0].with_name(f"{name}.py"), "leaky").report
+    resident = report["resident"]
+    assert sum(resident["parts"].values()) == resident["bytes"] <= resident["peak_bytes"]
+    if name != "heap_fragmentation" or FRAGMENTS:
+        assert resident["unexplained_per_step"] < 0.1 * resident["per_step"]
+        found = sum(each["tensor_bytes"] + each["host_bytes"] for each in report["findings"])
+        assert found == pytest.approx(resident["per_step"] * report["steps"], rel=0.2)

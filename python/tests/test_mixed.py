@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 import torch
 from mixed_parts import INPUTS, LEAKS, PRACTICES, Batch, Training
+from mixed_parts_more import MORE_LEAKS, MORE_PRACTICES
 
 import tallygrad
 
 QUICK = 40
+MORE_FROM = 10_000  # seeds from here on also draw on mixed_parts_more.py, so that lower ones keep their loops
 LOOPS = int(os.environ.get("TALLY_MIXED_LOOPS", QUICK))
 FIRST_SEED = int(os.environ.get("TALLY_MIXED_SEED", 0))
 
@@ -94,10 +96,11 @@ def judge(seed):
     gc.collect()
     torch.manual_seed(seed)
     t = Training(seed, 3000 if seed % 50 == 49 else 30 if seed % 10 < 6 else 300)
-    practices = [make for make in PRACTICES if t.random.randrange(5) == 0]
+    has_more = seed >= MORE_FROM
+    practices = [make for make in PRACTICES + MORE_PRACTICES * has_more if t.random.randrange(5) == 0]
     words = [f"{t.steps} steps, epochs of {t.epoch}", choose_batches(t), *(make.__name__ for make in practices)]
     parts = [(make(t), range(t.steps + 1)) for make in practices]
-    leak = t.random.choice(LEAKS) if t.random.randrange(2) else None
+    leak = t.random.choice(LEAKS + MORE_LEAKS * has_more) if t.random.randrange(2) else None
     if leak:
         strikes, when = choose_strikes(t, leak)
         parts.append((leak.make(t), strikes))
@@ -144,3 +147,13 @@ def test_mixed_loops(print_score):
 def test_a_hard_loop(name):
     outcome, account = judge(HARD[name])
     assert outcome.startswith("right"), account
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.parametrize("leak", MORE_LEAKS, ids=lambda leak: leak.make.__name__)
+def test_each_further_leak_beside_the_further_practices(leak):
+    gc.collect()
+    t = Training(0, 30)
+    report = run(t, [(make(t), range(31)) for make in [*MORE_PRACTICES, leak.make]])
+    assert (report.verdict, [each.cause for each in report.findings]) == (leak.verdict, [leak.cause]), report
+    assert is_true(report.findings[0], leak), report

@@ -1,0 +1,28 @@
+"""A metric that keeps every prediction is never reset.
+
+Held by: `metric.`
+Usage: python torchmetrics_state.py leaky|fixed
+"""
+
+import sys
+
+import torch
+import torch.nn.functional as F
+import torchmetrics
+from torch import nn
+
+LEAKY = sys.argv[1] == "leaky"
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(16, 128), nn.Tanh(), nn.Linear(128, 1))
+opt = torch.optim.SGD(model.parameters(), lr=0.01)
+batches = [(torch.randn(32, 16), torch.randn(32, 1)) for _ in range(40)]
+
+metric = torchmetrics.classification.BinaryAUROC()
+for x, y in batches:
+    loss = F.mse_loss(model(x), y)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+    metric.update(model(x).detach().sigmoid(), (y > 0).long())  # HOLDER kept-tensors
+    if not LEAKY:
+        metric.reset()
