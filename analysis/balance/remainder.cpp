@@ -109,7 +109,8 @@ bool moves_with(const Recording& recording, const Rise& rise, const Gauge& gauge
   const Look* before = nullptr;
   for (const Look& look : in_the_loop(recording)) {
     if (look.step < recording.warmup() || (holder.is_far && !look.is_whole)) continue;
-    const bool rose = before && holder.at(look.step).bytes() > holder.at(before->step).bytes();
+    const auto units = [&](const Look& at) { return holder.at(at.step).count + holder.at(at.step).items; };
+    const bool rose = before && (rise.of != Rise::Of::items || units(look) > units(*before));
     if (before) balance += (gauge(look).value_or(0) - gauge(*before).value_or(0)) * (rose ? 1 : -2);
     before = &look;
   }
@@ -132,11 +133,11 @@ Rise* largest_that(std::vector<Rise>& rises, const Test& test) {
   return best;
 }
 
-// A graph that was too deep to walk from the start has no series, so the meters are all that speaks of it.
+// A history that soon became too deep to walk has too short a series, so the meters are all that speaks of it.
 Rise* too_deep_to_walk(const Recording& recording, std::vector<Rise>& rises, const Climb& climb) {
-  const auto holder = std::ranges::max_element(
-      recording.holders, {}, [](const Holder& each) { return each.capped_at > 0 ? 1 + int{each.is_carrier} : 0; });
-  if (holder == recording.holders.end() || holder->capped_at == 0) return nullptr;
+  const auto holder =
+      std::ranges::find_if(recording.holders, [](const Holder& each) { return each.capped_at > 0 && each.is_carrier; });
+  if (holder == recording.holders.end()) return nullptr;
   return &rises.emplace_back(Rise{.holder = static_cast<HolderId>(holder - recording.holders.begin()),
                                   .of = Rise::Of::nodes,
                                   .state = Rise::State::grows,
@@ -154,11 +155,12 @@ bool descriptors_grow(const Recording& recording) {
 std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises) {
   constexpr double least_steady = 4096;  // bytes a step: PyTorch's own caches drift by less
   constexpr double least_blocks = 32;    // a step, of 32 bytes or more: fewer are within a log's size
-  double held = 0, far = 0, far_on_device = 0, far_objects = 0, on_device = 0;
+  double held = 0, estimated = 0, far = 0, far_on_device = 0, far_objects = 0, on_device = 0;
   for (const Rise& rise : rises) {
     if (rise.state != Rise::State::grows) continue;
     const double is_far = recording.holders[rise.holder].is_far ? 1 : 0;
     held += rise.a_step(on_host(rise.gained));
+    estimated += rise.a_step(3 * rise.gained.host_bytes + on_host(rise.gained)) / 4;  // tensors' sizes are nearly exact
     on_device += rise.a_step(rise.gained.device_bytes);
     far += is_far * rise.a_step(on_host(rise.gained));
     far_on_device += is_far * rise.a_step(rise.gained.device_bytes);
@@ -185,7 +187,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
       graphs && more > 0 &&
       (whole_heap.gain < material_bytes || more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
     far += graphs->payload_a_step = more;
-  const Climb heap = rest_of(whole_heap, far, held),
+  const Climb heap = rest_of(whole_heap, far, estimated),
               resident = rest_of(climb_beyond(recording, &Meters::resident, reached), far, held / 4),
               holes = climb_of(recording, plain(&Meters::heap_free)),
               blocks =
@@ -193,7 +195,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
                           far_objects, held / least_blocks),
               device = rest_of(
                   climb_beyond(recording, &Meters::device, [](const Look&look) { return look.reached.device_bytes; }),
-                  far_on_device, on_device);
+                  far_on_device, on_device / 4);
 
   std::vector<Remainder> rest;
   const auto leave = [&](Cause cause, Fix fix, const std::string& what, const Climb& climb) {
@@ -252,7 +254,7 @@ std::optional<Resident> resident_of(const Recording& recording, std::span<const 
                        .step = end.step,
                        .since = start.step};
   // Pages that were never touched, or that malloc has given back, are counted by malloc and not by the kernel.
-  std::int64_t left = *end.meters.resident;
+  std::int64_t left = std::max<std::int64_t>(*end.meters.resident, 0);
   const auto take = [&](std::int64_t bytes) {
     bytes = std::clamp<std::int64_t>(bytes, 0, left);
     left -= bytes;
@@ -275,6 +277,8 @@ std::optional<Resident> resident_of(const Recording& recording, std::span<const 
       const bool is_left_out = only_unseen && !recording.holders[rise.holder].is_far;
       const double rate =
           rise.payload_a_step + rise.holes_a_step + (is_left_out ? 0 : rise.a_step(on_host(rise.gained)));
+      if (rise.state == Rise::State::let_go && !only_unseen && recording.holders[rise.holder].edge == Edge::cycle)
+        sum += static_cast<double>(on_host(rise.held));
       if (rise.state == Rise::State::grows)
         sum += rate * static_cast<double>(end.step - std::max(start.step, rise.step - rise.steps()));
     }

@@ -46,6 +46,7 @@ class RiseFinder {
   std::optional<Rise> rise_of(HolderId id, Rise::Of of) const;
   void measure(Rise& rise, const Values& levels) const;
   bool follows_the_input(const Rise& rise) const;
+  std::int64_t taken_over(HolderId id, const Rise& rise) const;
   bool only_changed_hands(const Rise& rise) const;
 
   const Recording& recording_;
@@ -184,33 +185,47 @@ void RiseFinder::measure(Rise& rise, const Values& levels) const {
 bool RiseFinder::follows_the_input(const Rise& rise) const {
   constexpr double lag = 1.5, tolerance = 0.1;  // it may be the batch before, or have a fixed part
   const Holder& holder = recording_.holders[rise.holder];
-  const auto factor = [&](const auto& value) { return value(rise.step) / std::max(value(rise.since), 1.0); };
-  const double own = factor([&](std::int64_t step) {
+  const auto sizes_at = [&](std::int64_t step) {
     const Tally tally = holder.at(step);
-    return static_cast<double>(tally.bytes() - bytes_of_a_tensor * tally.tensors) / static_cast<double>(tally.count);
-  });
-  const double input = factor([&](std::int64_t step) {
-    return static_cast<double>((*std::ranges::lower_bound(near_, step, {}, &Look::step))->input);
-  });
-  return input > 1 && (own <= 1 + lag * (input - 1) || std::abs(own / (input * input) - 1) <= tolerance);
+    return std::pair(static_cast<double>(tally.bytes() - bytes_of_a_tensor * tally.tensors) /
+                         static_cast<double>(std::max<std::int64_t>(tally.count, 1)),
+                     static_cast<double>((*std::ranges::lower_bound(near_, step, {}, &Look::step))->input));
+  };
+  const auto [first, first_input] = sizes_at(rise.since);
+  const auto follows = [&, own_was = first, input_was = first_input](const Holder::Point& point) {
+    if (point.step <= rise.since || point.step > rise.step) return true;
+    const double own = sizes_at(point.step).first / own_was, input = sizes_at(point.step).second / input_was;
+    return own <= std::max(input, 1 + lag * (input - 1)) * (1 + tolerance) ||
+           std::abs(own / (input * input) - 1) <= tolerance;
+  };
+  return first > 0 && first_input > 0 && sizes_at(rise.step).second > first_input &&
+         std::ranges::all_of(holder.points, follows);
 }
 
-// As in `done.append(todo.pop())`: most times that it rose, the script's variables as a whole hardly did,
-// and they have not caught up in between.
-bool RiseFinder::only_changed_hands(const Rise& rise) const {
-  if (recording_.holders[rise.holder].is_far || rise.gained.nodes > 0) return false;
-  std::int64_t votes = 0, before = 0;
-  for (std::size_t i = 0; i < near_.size() && near_[i]->step <= rise.step; ++i) {
-    const std::int64_t now = recording_.all_under(rise.holder, near_[i]->step).bytes();
-    if (i > 0 && now > before)
-      votes += 4 * std::abs(near_[i]->reached.bytes() - near_[i - 1]->reached.bytes()) < now - before ? 1 : -1;
-    before = now;
-  }
-  const auto reached = [&](std::int64_t step) {
-    return (*std::ranges::lower_bound(near_, step, {}, &Look::step))->reached.bytes();
+// The bytes under a path that it has only taken over, as in `done.append(todo.pop())`: another path to the same type
+// has lost as many, bit by bit.
+std::int64_t RiseFinder::taken_over(HolderId id, const Rise& rise) const {
+  const Holder& own = recording_.holders[id];
+  const auto change = [&](const Holder& holder, std::int64_t step) {
+    return holder.at(step).bytes() - holder.at(rise.since).bytes();
   };
-  const auto own = [&](std::int64_t step) { return recording_.all_under(rise.holder, step).bytes(); };
-  return votes > 0 && 2 * (reached(rise.step) - reached(rise.since)) < own(rise.step) - own(rise.since);
+  const std::int64_t middle = (*std::ranges::lower_bound(near_, (rise.since + rise.step) / 2, {}, &Look::step))->step,
+                     gain = change(own, rise.step);
+  const auto is_the_giver = [&](const Holder& other) {
+    const auto matches = [&](std::int64_t step) {
+      return 10 * std::abs(change(own, step) + change(other, step)) < gain;
+    };
+    return other.points.size() > fewest_rises && other.type == own.type && matches(middle) && matches(rise.step);
+  };
+  std::int64_t bytes = gain > 0 && std::ranges::any_of(recording_.holders, is_the_giver) ? gain : 0;
+  for (const HolderId child : own.children) bytes += taken_over(child, rise);
+  return bytes;
+}
+
+bool RiseFinder::only_changed_hands(const Rise& rise) const {
+  const auto all = [&](std::int64_t step) { return recording_.all_under(rise.holder, step).bytes(); };
+  return rise.of == Rise::Of::items && 10 * taken_over(rise.holder, rise) > 9 * (all(rise.step) - all(rise.since)) &&
+         rise.gained.nodes == 0;
 }
 
 void RiseFinder::visit(HolderId id, bool is_in_a_pile) {
@@ -218,7 +233,7 @@ void RiseFinder::visit(HolderId id, bool is_in_a_pile) {
   const auto take = [&](Rise::Of of) {
     const std::optional<Rise> rise = holder.points.size() > 1 ? rise_of(id, of) : std::nullopt;
     if (!rise || (is_in_a_pile && rise->state != Rise::State::grows)) return false;
-    if (rise->state == Rise::State::grows && only_changed_hands(*rise)) return is_in_a_pile = true, false;
+    if (rise->state != Rise::State::let_go && only_changed_hands(*rise)) return true;
     if (of == Rise::Of::bytes && follows_the_input(*rise)) return false;
     found.push_back(*rise);
     is_in_a_pile = true;

@@ -124,14 +124,14 @@ void ScriptJudge::consider(const Rise& rise) {
 void ScriptJudge::add_collected_cycles() {
   for (HolderId id = 0; id < recording_.holders.size() && recording_.collector_is_on; ++id) {
     const Holder& holder = recording_.holders[id];
-    if (holder.edge != Edge::cycle) continue;
+    if (holder.edge != Edge::cycle || holder.points.empty()) continue;
     const auto has_some = [](const Holder::Point& point) { return point.tally.count > 0; };
     const Holder::Point& top =
         *std::ranges::max_element(holder.points, {}, [](const auto& at) { return at.tally.count; });
     const Tally held = recording_.all_under(id, top.step);
-    if (std::ranges::count_if(holder.points, has_some) < 2 ||
-        held.tensor_bytes + held.array_bytes < size_of_a_log * top.tally.count)
-      continue;
+    const bool matters =
+        held.tensor_bytes + held.array_bytes >= size_of_a_log * top.tally.count || held.bytes() >= material_bytes;
+    if (!matters || std::ranges::count_if(holder.points, has_some) < 2) continue;
     const Rise rise = {.holder = id, .state = Rise::State::let_go, .step = top.step, .gained = held, .held = held};
     if (top.tally.count < fewest_rises || is_ignored(diagnosis_of(recording_, rise, false).finding.holder, id))
       continue;

@@ -1,6 +1,7 @@
 #include "capture.h"
 
 #include "tally/analysis/balance/names.h"
+#include "tally/analysis/balance/remainder.h"
 #include "tally/analysis/growth/floor.h"
 
 namespace tally::python {
@@ -35,13 +36,13 @@ void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, det
   if (path.tally == before || (holder.points.empty() && path.edge != Edge::cycle)) return;
 
   const bool is_data = path.type->reader == Reader::tensor || path.type->reader == Reader::array;
-  if (is_data && path.edge != Edge::cycle && path.sample.is_valid())
-    holder.sample = nb::cast<std::string>(host.reader.attr("label")(path.sample));
+  if (is_data && path.sample.is_valid()) holder.sample = nb::cast<std::string>(host.reader.attr("label")(path.sample));
   if (holder.store) return;
   const bool is_a_hook = path.tally.functions > 0 && path.first.object.is_valid() &&
                          walk.paths[path.parent].edge == Edge::unexplained && all.nodes > 0;
-  if (path.edge == Edge::cycle && path.tally.count > 1 && (all.tensors + all.arrays > 0 || !host.collector_is_on)) {
-    holder.store = host.store_of(host.sources.attr("closing_store")(path.sample));
+  if (path.ring.is_valid() && path.tally.count > 1 &&
+      (all.tensors + all.arrays > 0 || all.bytes() >= detail::material_bytes || !host.collector_is_on)) {
+    holder.store = host.store_of(host.sources.attr("closing_store")(path.ring));
   } else if (is_a_hook) {
     holder.store = host.store_of(host.sources.attr("closing_store")(nb::make_tuple(path.first.object)));
   } else if (path.edge == Edge::unexplained && all.tensors + all.arrays > 0 && path.tally.bytes() > before.bytes()) {

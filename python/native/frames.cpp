@@ -79,9 +79,14 @@ std::uint64_t stack_key() {
   constexpr int deepest = 16;
   constexpr std::uint64_t prime = 0x100000001b3;
   std::uint64_t key = 0;
-  nb::object frame = current_frame();
+  // Not our wrapper's own frame, whose place in its code shifts as Python specialises it.
+  nb::object frame = current_frame().is_valid() ? caller_of(current_frame()) : nb::object();
   for (int depth = 0; depth < deepest && frame.is_valid(); ++depth, frame = caller_of(frame)) {
-    key = ((key ^ reinterpret_cast<std::uintptr_t>(code_of(frame).ptr())) * prime ^ instruction_of(frame)) * prime;
+    // Not the code's address: a decorator may make a copy of its code for each call.
+    const auto* code = reinterpret_cast<PyCodeObject*>(code_of(frame).ptr());
+    key = ((key ^ (PyObject_Hash(code->co_filename) + std::uint64_t(code->co_firstlineno))) * prime ^
+           instruction_of(frame)) *
+          prime;
   }
   return key;
 }

@@ -133,7 +133,7 @@ void Graphs::walk(const Visit& visit) {
 
 void Graphs::watch_for_backward(PathId path) {
   GraphMemory::OfPath& known = memory_.paths[paths_[path].key];
-  if (*known.was_used || by_number_.contains(known.hooked) || tops_[path].empty()) return;
+  if (*known.was_used || (known.hooked >= 0 && by_number_.contains(known.hooked)) || tops_[path].empty()) return;
   const Node& oldest = nodes_[std::ranges::min(tops_[path], {}, [&](NodeId id) { return nodes_[id].number; })];
   known.hooked = oldest.number;
   oldest.object.attr("register_prehook")(

@@ -54,7 +54,8 @@ class Host {
   // From a tallygrad.sources.Suggestion, or None.
   std::optional<detail::Store> store_of(nb::handle suggestion) {
     if (suggestion.is_none()) return {};
-    detail::Store store = {.holder = nb::cast<std::string>(suggestion.attr("holder"))};
+    detail::Store store = {.is_a_guess = nb::cast<bool>(suggestion.attr("is_a_guess")),
+                           .holder = nb::cast<std::string>(suggestion.attr("holder"))};
     const SourceLine place =
         line(nb::cast<std::string>(suggestion.attr("file")), nb::cast<int>(suggestion.attr("line")));
     const auto owner = static_cast<Owner>(nb::cast<int>(sources.attr("owner")(place.file)));

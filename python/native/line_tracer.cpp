@@ -107,8 +107,8 @@ bool LineTracer::needs(const detail::Recording& recording, const Rise& rise) con
   const auto known = cases_.find(rise.holder);
   if (known != cases_.end() && known->second.store) return !is_done(known->second);
   // Nothing holds these in a place that could be read again.
-  return !holder.is_linked && !has_no_owner(recording, rise) && !(holder.edge == Edge::unexplained && holder.store) &&
-         is_available();
+  return !holder.is_linked && !has_no_owner(recording, rise) &&
+         !(holder.edge == Edge::unexplained && rise.of != Rise::Of::items) && is_available();
 }
 
 void LineTracer::watch(const detail::Recording& recording, const Rise& rise,
@@ -154,6 +154,7 @@ void LineTracer::watch(const detail::Recording& recording, const Rise& rise,
 
 void LineTracer::begin_step(std::int64_t step) {
   step_ = step;
+  events_in_step_ = 0;
   if (probes_.empty()) return;
   // The call that ended this step, such as a backward, may have stored something since the last line.
   if (const nb::object frame = visible_frame(current_frame());
@@ -210,6 +211,12 @@ void LineTracer::event(nb::handle frame, int what) {
   if (on_loop && ++loop_events_ > most_loop_events) {
     on_loop = nullptr;
     return update_tracing();
+  }
+  // The loop may have ended. If it has only long steps, the next capture tries again with more patience.
+  if (!probes_.empty() && ++events_in_step_ > patience_) {
+    patience_ *= 2;
+    events_in_step_ = 0;
+    return replace_probes([](const Probe&) { return true; });
   }
   const nb::object code = code_of(frame);
   const Owner owner = host_.owner_of_code(code);
@@ -314,8 +321,7 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
 
 void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank) {
   constexpr std::size_t most_lines = 3;
-  Case& known = cases_[probe.holder];
-  if (known.rank > rank || thread_started_in_ == step_ || trace_new_threads(trace))
+  if (cases_[probe.holder].rank > rank || thread_started_in_ == step_ || trace_new_threads(trace))
     return;  // a thread that was not traced may have done it
   detail::Store store = {.edge = probe.edge};
   for (nb::object each = nb::borrow(frame); each.is_valid() && store.lines.size() < most_lines;
@@ -328,6 +334,8 @@ void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank
       continue;
     is_users ? store.lines.push_back(source) : void(store.library_line = source);
   }
+  if (is_stopping_) return;  // another thread has meanwhile begun a new run
+  Case& known = cases_[probe.holder];
   if (!known.store || known.rank < rank) known.seen_at = step_;
   known.store = std::move(store);
   known.rank = rank;

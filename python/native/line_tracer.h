@@ -80,6 +80,7 @@ class LineTracer {
   PyThreadState* last_thread_ = nullptr;
   PyThreadState* busy_thread_ = nullptr;
   std::int64_t step_ = 0, loop_events_ = 0, thread_started_in_ = -1;
+  std::int64_t events_in_step_ = 0, patience_ = 250'000;
   bool is_on_ = false, is_busy_ = false, is_stopping_ = false;
 };
 

@@ -49,7 +49,7 @@ struct Path {
   std::uint16_t named_children = 0;
   nb::object name = {}, scope = {};
   const Type* type = nullptr;
-  nb::object sample = {};  // the last tensor, or a cycle's objects
+  nb::object sample = {}, ring = {};  // its last tensor, and the objects of its first cycle
   Spot first = {};
   Tally tally = {};
 };
@@ -69,6 +69,7 @@ class Paths {
   std::pmr::deque<Path> own_;
   std::pmr::vector<Path*> all_;  // quicker to index
   std::pmr::unordered_map<PathKey, PathId> ids_;
+  std::unordered_map<PathKey, int> numbered_;
   std::array<std::pair<PathKey, PathId>, 64> recent_ = {};
 };
 

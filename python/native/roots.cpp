@@ -208,6 +208,12 @@ void Walk::from_the_rest() {
   }
   for (const nb::object& frame : outer_frames_) from_roots(variables_of(frame));
   finish();
+  // What a target itself holds is explained, and is no way to it.
+  const std::set<PathId> ways = ways_to_targets;
+  for (const nb::handle target : target_objects_)
+    waiting_.push_back({nb::borrow(target), paths.find(no_path, {}, types.of(target), 0, true), true});
+  finish();
+  ways_to_targets = ways;
   from_the_unreached();
 }
 
@@ -244,7 +250,7 @@ void Walk::from_the_unreached() {
     };
     const PathId path = reach(no_path, {.edge = Edge::cycle}, std::ranges::min(ring, {}, rank));
     read_waiting();
-    if (path != no_path && paths[path].tally.count == 1) paths[path].sample = nb::cast(ring);
+    if (path != no_path && paths[path].tally.count == 1) paths[path].ring = nb::cast(ring);
   }
   finish();
 

@@ -46,7 +46,7 @@ Walk::Walk(Host& host, GraphMemory& memory, std::unordered_set<PathKey> traced, 
   if (!targets.is_valid()) return;
   visited_.insert(targets.ptr());
   for (const nb::handle target : targets) {
-    targets_.insert(target.ptr());
+    targets_.insert(target_objects_.emplace_back(nb::borrow(target)).ptr());
     visited_.insert(target.ptr());
     if (!host.is_tensor(target)) continue;
     for (const nb::handle storage : host.reader.attr("storages_of")(target))
@@ -108,7 +108,12 @@ void Walk::note_spot(PathId path, const Reference& reference, nb::handle object,
   if (paths[path].tally.count == 1) return void(paths[path].first = std::move(spot));
   std::vector<Spot>& own = spots[path];
   if (own.size() < most) return own.push_back(std::move(spot));
-  if (Spot& least = *std::ranges::min_element(own, {}, &Spot::size); least.size < size) least = std::move(spot);
+  Spot& least = *std::ranges::min_element(own, {}, &Spot::size);
+  if (least.size >= size) return;
+  // Letting go of them now might run a finalizer.
+  kept_.push_back(least.object);
+  kept_.push_back(least.place.anchor);
+  least = std::move(spot);
 }
 
 void Walk::read_waiting() {
@@ -123,6 +128,9 @@ void Walk::read(const Item& item) {
       reach(item.path, reference_to(each.edge, each.scope, each.place), each.object);
   };
   switch (type.reader) {
+    case Reader::none:
+    case Reader::value:
+    case Reader::type: return;
     case Reader::tensor: return read_tensor(item);
     case Reader::array: return read_array(item);
     case Reader::node: return graphs.add(item.path, item.object);

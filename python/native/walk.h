@@ -76,7 +76,7 @@ class Walk {
   std::unordered_set<const void*> targets_;
   std::pmr::deque<Item> waiting_, bounded_;
   std::pmr::deque<nb::object> kept_;  // what the walk itself has made, so that no address is used twice
-  std::vector<nb::object> classes_, outer_frames_;
+  std::vector<nb::object> classes_, outer_frames_, target_objects_;
   AddressSet visited_, accounted_, storages_, with_history_;
   std::unordered_map<PathId, Tally> last_read_;
   bool is_far_ = false;

@@ -195,11 +195,13 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
       !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
 
   run_.started += std::chrono::steady_clock::now() - began;  // the forecast is of the job's own time
+  // The first walk, and one of the whole process, fill caches for good. What the others leave is less than what other
+  // threads may allocate meanwhile.
+  if (!look.is_whole && recording.looks.size() > 1) return;
   const Meters after = read_meters();
   run_.own_heap += after.heap_used.value_or(0) - look.meters.heap_used.value_or(0);
-  // A walk of the whole process fills caches for good. What a smaller one makes soon dies with its tensor.
-  if (look.is_whole) run_.own_blocks += read_blocks() - look.meters.blocks.value_or(0);
   run_.own_resident += after.resident.value_or(0) - look.meters.resident.value_or(0);
+  run_.own_blocks += read_blocks() - look.meters.blocks.value_or(0);
 }
 
 // Where no store was seen, the source may suggest one.
@@ -212,7 +214,6 @@ detail::Verdict Watcher::verdict_with_guesses() {
     const auto named = std::find_if(way.rbegin(), way.rend(), [](const auto* each) { return each->edge < Edge::key; });
     if (holder.store || holder.is_far || named == way.rend() || rise.state == Rise::State::rising) continue;
     holder.store = host_.store_of(host_.sources.attr("find_store")((*named)->name, (*named)->edge == Edge::attribute));
-    if (holder.store) holder.store->is_a_guess = !holder.is_linked;
   }
   return judge(recording, tolerance_);
 }

@@ -17,6 +17,10 @@ SPARSE_PARTS = {
 }
 
 
+def numpy_type_of(array: object) -> Any:
+    return next(each for each in reversed(type(array).__mro__) if each.__name__ == "ndarray")
+
+
 class Reader:
     def __init__(self, torch: ModuleType) -> None:
         self.torch = torch
@@ -32,10 +36,11 @@ class Reader:
         """The dense tensors that have its elements."""
         if tensor.layout is self.torch.strided:
             return [tensor]
-        return [getattr(tensor.detach(), name)() for name in SPARSE_PARTS.get(str(tensor.layout), ())]
+        with self.torch._C._DisableTorchDispatch():
+            return [getattr(tensor.detach(), name)() for name in SPARSE_PARTS.get(str(tensor.layout), ())]
 
     def storages_of(self, tensor: Tensor) -> list[Storage]:
-        """None for a fake or meta tensor."""
+        """Empty for a meta tensor, and for one that has no plain memory."""
         with self.unhooked():
             try:
                 storages = [part.untyped_storage() for part in self.parts_of(tensor)]
@@ -76,7 +81,7 @@ class Reader:
 
     def read_array(self, array: Any) -> tuple[list[Storage], int, Tensor]:
         """A NumPy array's memory, its own size, and the tensor whose memory that is, or None."""
-        numpy_type = next(each for each in type(array).__mro__ if each.__name__ == "ndarray")
+        numpy_type = numpy_type_of(array)
         size, base_of = vars(numpy_type)["nbytes"].__get__, vars(numpy_type)["base"].__get__
         owner = array
         while issubclass(type(base := base_of(owner)), numpy_type):
@@ -86,12 +91,15 @@ class Reader:
         return [] if type(base) is mmap.mmap else [(id(owner), size(owner), None, False)], size(array), None
 
     def label(self, value: Any) -> str:
+        """By its base class, since a subclass may have its own `shape`."""
+        is_tensor = issubclass(type(value), self.tensor_type)
+        base = self.tensor_type if is_tensor else numpy_type_of(value)
         with self.unhooked():
-            kind = "Tensor" if issubclass(type(value), self.tensor_type) else "ndarray"
             try:
-                return f"{kind} {str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+                dtype = str(base.dtype.__get__(value)).removeprefix("torch.")
+                return f"{base.__name__} {dtype}{list(base.shape.__get__(value))}"
             except RuntimeError:  # a nested tensor has no shape
-                return kind
+                return str(base.__name__)
 
     def node_of(self, tensor: Tensor) -> Node:
         with self.unhooked():
@@ -104,15 +112,19 @@ class Reader:
         if with_leaves:
             kept += [each.variable for each in inputs if type(each) is self.accumulator]
         return (
-            node._sequence_nr(),
+            -1 if type(node) is self.accumulator else node._sequence_nr(),
             [each for each in inputs if type(each) is not self.accumulator],
             [(each, self.storages_of(each)) for each in kept],
-            node if issubclass(type(node), self.torch._C._FunctionBase) else None,
+            node if self.is_custom(node) else None,
         )
+
+    def is_custom(self, node: Node) -> bool:
+        return issubclass(type(node), self.torch._C._FunctionBase)
 
     def saved_by(self, node: Node) -> list[Tensor]:
         # Never `_saved_*`, which unpacks: it would run a checkpointed block again.
-        names = self.saved_names.get(type(node))
+        # The class of a script's own Function must not be kept, since it may be made anew in each step.
+        names = ["_raw_saved_tensors"] if self.is_custom(node) else self.saved_names.get(type(node))
         if names is None:
             names = self.saved_names[type(node)] = [name for name in dir(type(node)) if name.startswith("_raw_saved")]
         tensors = []

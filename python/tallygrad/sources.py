@@ -31,6 +31,7 @@ class Suggestion(NamedTuple):
     file: str
     line: int
     holder: str = ""
+    is_a_guess: bool = True
 
 
 # What a script registers for all modules or optimizers is its own, and too small for any meter to show.
@@ -160,7 +161,7 @@ class Sources:
         for each in ring:
             if type(each) is FunctionType:
                 code = each.__code__
-                return Suggestion(code.co_filename, code.co_firstlineno, f"the closure of {code.co_name}")
+                return Suggestion(code.co_filename, code.co_firstlineno, f"the closure of {code.co_name}", False)
         members, found = set(map(id, ring)), []
         for owner in ring[:MOST_NAMED]:
             module = sys.modules.get(type.__getattribute__(type(owner), "__module__"))
@@ -201,4 +202,4 @@ class Sources:
                 continue
             if any(name_of(each) == name and not (is_attribute and isinstance(each, ast.Name)) for each in targets):
                 best = max(best or (0, "", 0), (rank, file, node.lineno))
-        return best and Suggestion(*best[1:])
+        return best and Suggestion(best[1], best[2])

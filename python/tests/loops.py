@@ -366,6 +366,38 @@ LEAKS = {
 -    nodes.append(train(x, y).grad_fn)  # stored
 +    nodes.append(train(x, y).grad_fn.name())
 """),
+    "cycle round bytes": Leak("cycle", "me", """
+ class Sample:
+     pass
+ for step, (x, y) in enumerate(batches):
+     train(x, y)
+     sample = Sample()
+     sample.data = b"x" * (1_000_000 + step)
+-    sample.me = sample  # stored
+""", "ramps"),
+    "a new name in each step": Leak("kept-tensors", "model.copy*", """
+ for step, (x, y) in enumerate(batches):
+     train(x, y)
+-    model.register_buffer(f"copy{step}", x.clone())
++    model.register_buffer("copy", x.clone())
+"""),
+    "joined beside batches of any length": Leak("kept-tensors", "bank", """
+ bank = torch.zeros(0)
+ for step in range(60):
+     train(torch.randn(1 + step * step % 59, 16), torch.zeros(1 + step * step % 59, 1))
+-    bank = torch.cat([bank, torch.ones(1000)])  # stored
++    bank = torch.ones(1000)
+"""),
+    "heap lost beside a buffer that is filling": Leak("foreign", "", """
+ libc = ctypes.CDLL(None)
+ libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+ replay = collections.deque(maxlen=1000)
+ for x, y in batches * 2:
+     train(x, y)
+     replay.append(torch.ones(2**18))
+     block = libc.malloc(200_000)
++    libc.free(block)
+"""),
     "heap lost by a library": Leak("foreign", "", """
  libc = ctypes.CDLL(None)
  libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]

@@ -255,6 +255,43 @@ HAZARDS = {
                 train(x, y)
         threading.Thread(target=fit).start()
     """,
+    "a Function that is defined in each step": """
+        import weakref
+        alive = []
+        for x, y in batches:
+            def scaled(factor):
+                class Scale(torch.autograd.Function):
+                    forward = staticmethod(lambda ctx, x: x * factor.sum())
+                    backward = staticmethod(lambda ctx, grad: grad)
+                alive.append(weakref.ref(factor))
+                return Scale.apply
+            loss = train(x, y, lambda x: scaled(torch.ones(4))(model(x)))
+        del loss
+        gc.collect(), gc.collect()
+        print(sum(each() is not None for each in alive))
+    """,
+    "nodes that accumulate gradients": """
+        nodes = [p.expand_as(p).grad_fn.next_functions[0][0] for p in model.parameters()]
+        for x, y in batches:
+            train(x, y)
+    """,
+    "a cycle through a tensor": """
+        gc.disable()
+        for x, y in batches:
+            loss = train(x, y).detach()
+            loss.about = {"owner": loss}
+    """,
+    "a function that a bare thread ran first": """
+        import queue, threading
+        inbox = queue.Queue()
+        threading.Thread(target=inbox.get, daemon=True).start()
+        gc.disable()
+        for x, y in batches:
+            train(x, y)
+        threading.Thread(target=lambda: inbox.get(), daemon=True).start()
+        for x, y in batches:
+            train(x, y)
+    """,
     "a forked child": """
         total = 0
         for x, y in batches:

@@ -62,5 +62,6 @@ def test_a_view_holds_the_memory_of_a_tensor():
 
 
 def test_what_has_been_freed(capsys):
-    assert tallygrad.who_holds(weakref.ref(small_model())) == []
+    freed = weakref.ref(small_model())
+    assert tallygrad.who_holds(freed) == []
     assert "has been freed" in capsys.readouterr().out
