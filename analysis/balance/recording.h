@@ -114,6 +114,7 @@ struct Recording {
   bool collector_is_on = true;
   bool is_cut_short = false;  // the loop may have gone on, uncounted
   std::optional<MemoryLimit> limit = {};
+  std::int64_t most_descriptors = 0;
   std::vector<Look> looks = {};
   std::vector<Holder> holders = {};
 

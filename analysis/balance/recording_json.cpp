@@ -27,7 +27,7 @@ TALLY_RECORD(Meters, resident, mapped_files, peak_resident, heap_used, heap_free
 TALLY_RECORD(MemoryLimit, name, bytes, room)
 TALLY_RECORD(Look, step, seconds, is_whole, is_training, is_last, input, meters, reached, reached_blocks,
              reached_tensors, far_tensor_bytes)
-TALLY_RECORD(Recording, steps, backwards, collector_is_on, is_cut_short, limit, looks, holders)
+TALLY_RECORD(Recording, steps, backwards, collector_is_on, is_cut_short, limit, most_descriptors, looks, holders)
 // NOLINTEND(bugprone-macro-parentheses)
 
 template <class T>

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 
+#include "tally/analysis/balance/diagnosis.h"
 #include "tally/analysis/growth/floor.h"
 #include "tally/engine/core/fail.h"
 
@@ -147,17 +148,21 @@ Rise* too_deep_to_walk(const Recording& recording, std::vector<Rise>& rises, con
 
 }  // namespace
 
-bool descriptors_grow(const Recording& recording) {
+double descriptors_a_step(const Recording& recording) {
   constexpr std::int64_t fewest = 8;  // a job opens a few logs and pipes as it goes
-  return climb_of(recording, plain(&Meters::descriptors)).gain >= fewest;
+  const Climb climb = climb_of(recording, plain(&Meters::descriptors));
+  return climb.gain >= fewest ? climb.rate : 0;
 }
 
 std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises) {
   constexpr double least_steady = 4096;  // bytes a step: PyTorch's own caches drift by less
   constexpr double least_blocks = 32;    // a step, of 32 bytes or more: fewer are within a log's size
+  if (in_the_loop(recording).empty()) return {};
   double held = 0, estimated = 0, far = 0, far_on_device = 0, far_objects = 0, on_device = 0;
   for (const Rise& rise : rises) {
-    if (rise.state != Rise::State::grows) continue;
+    const bool is_unowned_data = has_no_owner(recording, rise) && recording.holders[rise.holder].edge != Edge::cycle &&
+                                 rise.gained.tensors + rise.gained.nodes == 0;
+    if (rise.state != Rise::State::grows || is_unowned_data) continue;
     const double is_far = recording.holders[rise.holder].is_far ? 1 : 0;
     held += rise.a_step(on_host(rise.gained));
     estimated += rise.a_step(3 * rise.gained.host_bytes + on_host(rise.gained)) / 4;  // tensors' sizes are nearly exact
@@ -173,10 +178,12 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     return Climb{rate, static_cast<std::int64_t>(static_cast<double>(climb.gain) * rate / climb.rate), climb.since,
                  climb.is_steady};
   };
-  // Longer batches take more workspace too.
+  // Longer batches take more workspace too, and longer episodes more than their nodes' guessed size.
   const bool batches_grow = climb_of(recording, [](const Look& look) { return look.input; }).gain > 0;
+  const bool graphs_grow = climb_of(recording, [](const Look& look) { return look.reached.nodes; }).gain > 0;
   const auto is_a_leak = [&](const Climb& climb) {
-    return climb.gain >= material_bytes || (climb.is_steady && climb.rate >= least_steady && !batches_grow);
+    return climb.gain >= material_bytes ||
+           (climb.is_steady && climb.rate >= least_steady && !batches_grow && !graphs_grow);
   };
   const auto reached = [](const Look& look) { return on_host(look.reached); };
   const Gauge heap_gauge = less(&Meters::heap_used, reached), resident_gauge = less(&Meters::resident, reached);
@@ -203,20 +210,29 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     rest.push_back({cause, fix, "no Python holder: " + what, climb.rate, climb.since,
                     static_cast<std::int64_t>(climb.rate * steps)});
   };
-  const bool has_holes =
-      resident.gain >= material_bytes && 2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
+  // Holes also grow in a few large steps while malloc settles, so those must be many.
+  const bool has_holes = resident.gain >= (holes.is_steady ? 1 : 8) * material_bytes &&
+                         2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
   if (has_holes) {
     Rise* pins = largest_that(rises, [](const Rise& rise) { return rise.gained.tensors + rise.gained.arrays > 0; });
     if (pins) pins->holes_a_step = resident.rate - heap.rate;
     if (!pins && !batches_grow) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
   }
-  // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory.
-  const bool by_resident = !has_holes && resident.gain >= material_bytes && 2 * resident.rate > held && !batches_grow &&
+  // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory. But it rises too as
+  // the pages of an array are first written, and those are no more than the arrays.
+  const Tally& last = in_the_loop(recording).back().reached;
+  const Climb in_use = climb_beyond(recording, &Meters::resident, [](const Look& look) {
+    return on_host(look.reached) + look.meters.heap_free.value_or(0);
+  });
+  const bool by_resident = !has_holes &&
+                           std::min(resident.gain, in_use.gain) >=
+                               material_bytes + last.tensor_bytes + last.array_bytes - last.device_bytes &&
+                           2 * resident.rate > held && !batches_grow &&
                            (!is_a_leak(heap) || resident.rate > 2 * heap.rate);
   if (by_resident || is_a_leak(heap)) {
     const Climb& climb = by_resident ? resident : heap;
     Rise* owner = largest_that(rises, [&](const Rise& rise) {
-      return hides_memory(recording, rise, rise.holder) &&
+      return !has_no_owner(recording, rise) && hides_memory(recording, rise, rise.holder) &&
              (rise.of == Rise::Of::nodes || moves_with(recording, rise, by_resident ? resident_gauge : heap_gauge));
     });
     if (!owner) owner = too_deep_to_walk(recording, rises, climb);
@@ -235,7 +251,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     rest.back().is_on_host = false;
   }
   const auto has_files = [](const Rise& rise) { return rise.gained.shared + rise.gained.files > 0; };
-  if (descriptors_grow(recording) && !largest_that(rises, has_files)) {
+  if (descriptors_a_step(recording) > 0 && !largest_that(rises, has_files)) {
     const Climb open = climb_of(recording, plain(&Meters::descriptors));
     leave(Cause::foreign, Fix::close_files, text("{:.3g} more descriptors are open after each step", open.rate),
           {.since = open.since});

@@ -21,7 +21,7 @@ struct Remainder {
 
 // Puts each meter's rise down to the rises that can own it, and returns the rest.
 std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises);
-bool descriptors_grow(const Recording& recording);
+double descriptors_a_step(const Recording& recording);  // 0 unless they grow
 
 // Resident memory by kind, and its rise since the warm-up.
 std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all,

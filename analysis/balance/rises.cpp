@@ -65,8 +65,9 @@ Values RiseFinder::values_of(HolderId id, Rise::Of of, std::int64_t& now) const 
     // A pile whose graphs are all new was let go between the two captures, however high it stands now.
     if (!values.empty() && of != Rise::Of::bytes) {
       const Tally all = recording_.all_under(id, step);
-      if (all.renewed == all.histories && all.renewed >= (of == Rise::Of::nodes ? 1 : fewest_rises))
-        values.push_back({step, 0});
+      const bool is_mostly_graphs =
+          of == Rise::Of::nodes || 2 * std::min(all.tensors, all.histories) > std::max(value, fewest_rises);
+      if (all.renewed > 0 && all.renewed == all.histories && is_mostly_graphs) values.push_back({step, 0});
     }
     values.push_back({step, value});
   }
@@ -234,7 +235,8 @@ void RiseFinder::visit(HolderId id, bool is_in_a_pile) {
     const std::optional<Rise> rise = holder.points.size() > 1 ? rise_of(id, of) : std::nullopt;
     if (!rise || (is_in_a_pile && rise->state != Rise::State::grows)) return false;
     if (rise->state != Rise::State::let_go && only_changed_hands(*rise)) return true;
-    if (of == Rise::Of::bytes && follows_the_input(*rise)) return false;
+    // A graph that is made anew, as an episode's is, keeps nothing of the last.
+    if (of == Rise::Of::bytes && (rise->gained.nodes > 0 || follows_the_input(*rise))) return false;
     found.push_back(*rise);
     is_in_a_pile = true;
     return rise->state == Rise::State::grows;

@@ -95,7 +95,7 @@ bool Schedule::wants_whole(const Look& look, bool collector_is_on, bool is_final
   if (look.is_last || (step_ <= settling_steps && !is_strict_)) return false;
   if (!collector_is_on && last_whole_ == 0) return true;  // every cycle stays, however small
   // After each that found nothing, the next waits for a larger rise: the memory is then a library's own.
-  const double part = 0.25 + 4 * static_cast<double>(idle_wholes_);
+  const double part = 0.25 + static_cast<double>(idle_wholes_ * idle_wholes_);
   const auto levels = unexplained_in(look, work_, is_strict_);
   for (std::size_t i = 0; i < levels.size(); ++i) {
     const bool is_exact = is_strict_ && i + 1 == levels.size();  // a test's count of tensors
@@ -132,9 +132,8 @@ void Schedule::captured(const Look& look, const Outcome& outcome) {
   // One capture shows no rise, so the first is followed by another.
   const bool goes_on = outcome.is_rising_afar || is_first;
   if (next_whole_ == 0) far_since_ = std::max(last_whole_, step_ - later_by(phase.age, widest_while_rising) - 1);
-  // One that only followed a rise says nothing against the meters.
-  if (!was_rising_afar_ && last_whole_ > 0) idle_wholes_ = goes_on ? 0 : idle_wholes_ + 1;
-  was_rising_afar_ = outcome.is_rising_afar;
+  // One that only followed another says nothing against the meters.
+  if (next_whole_ == 0 && last_whole_ > 0) idle_wholes_ = goes_on ? 0 : idle_wholes_ + 1;
   next_whole_ = goes_on ? step_ + later_by(step_ - far_since_, 1) : 0;
   last_whole_ = step_;
 }

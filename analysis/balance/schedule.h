@@ -43,7 +43,7 @@ class Schedule {
     std::int64_t age = 0, next = 1;
   };
 
-  bool is_strict_, was_rising_afar_ = false;
+  bool is_strict_;
   std::unordered_map<std::uint64_t, Phase> phases_;
   std::uint64_t phase_ = 0;
   std::int64_t step_ = 0, next_meters_ = 0, work_ = 0;

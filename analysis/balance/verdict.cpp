@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "tally/analysis/balance/diagnosis.h"
 #include "tally/analysis/balance/known_caches.h"
@@ -28,7 +29,7 @@ class ScriptJudge {
   bool ramps(const Rise& rise) const;
   bool is_certain(const Rise& rise) const;
   void consider(const Rise& rise);
-  void add_collected_cycles();
+  void add_collected_cycles(std::vector<Remainder>& rest);
   void apply_allowance(std::vector<Remainder>& rest);
   void charge(const Rise& rise);
   void charge(const Remainder& rest);
@@ -39,6 +40,7 @@ class ScriptJudge {
   const Recording& recording_;
   const Tolerance& tolerance_;
   std::vector<Rise> guilty_;
+  std::set<std::string> unused_patterns_ = {tolerance_.ignored.begin(), tolerance_.ignored.end()};
   Verdict verdict_;
   double found_a_step_ = 0;  // on the host
   bool ramps_ = false;
@@ -69,7 +71,9 @@ void ScriptJudge::note(const Rise& rise, const std::string& words) {
 
 bool ScriptJudge::is_ignored(const std::string& name, HolderId id) {
   return std::ranges::any_of(tolerance_.ignored, [&](const std::string& pattern) {
-    return matches(pattern, name) || is_named_by(recording_, id, pattern);
+    const bool is_meant = matches(pattern, name) || is_named_by(recording_, id, pattern);
+    if (is_meant) unused_patterns_.erase(pattern);
+    return is_meant;
   });
 }
 
@@ -79,7 +83,9 @@ bool ScriptJudge::is_harmless(const Rise& rise) {
   const bool is_large = rise.held.bytes() >= worth_a_note;
   // With the collector on, cycles come and go. With it off, even those with no tensor in them stay.
   if (holder.edge == Edge::cycle) return recording_.collector_is_on;
-  if (is_a_log(rise) && rise.metered_bytes() == 0 && !(rise.gained.files > 0 && descriptors_grow(recording_))) {
+  // Garbage may hide its references in C++. The meters speak for such objects, unless they hold tensors.
+  if (has_no_owner(recording_, rise) && rise.gained.tensors + rise.gained.nodes == 0) return true;
+  if (is_a_log(rise) && rise.metered_bytes() == 0 && !(rise.gained.files > 0 && descriptors_a_step(recording_) > 0)) {
     if (!holder.is_far && rise.state == Rise::State::grows && (is_large || tolerance_.is_strict)) {
       const std::string tensors = format_bytes(rise.a_step(rise.gained.tensor_bytes));
       note(rise, text("gains {}{}, with no graph: a log, most likely", rate,
@@ -120,8 +126,11 @@ void ScriptJudge::consider(const Rise& rise) {
 }
 
 // The collector frees these in the end, but it counts objects and not bytes. Its timing decides what a capture meets,
-// so they are judged by their highest pile, once they have been met anew twice.
-void ScriptJudge::add_collected_cycles() {
+// so they are judged by their highest pile, once they have been met anew twice. What they own in native code, as a
+// figure does, shows only on the meters.
+void ScriptJudge::add_collected_cycles(std::vector<Remainder>& rest) {
+  const auto is_native = [](const Remainder& each) { return each.is_on_host && each.fix == Fix::search_own_heap; };
+  const bool has_native = std::ranges::any_of(rest, is_native);
   for (HolderId id = 0; id < recording_.holders.size() && recording_.collector_is_on; ++id) {
     const Holder& holder = recording_.holders[id];
     if (holder.edge != Edge::cycle || holder.points.empty()) continue;
@@ -129,14 +138,15 @@ void ScriptJudge::add_collected_cycles() {
     const Holder::Point& top =
         *std::ranges::max_element(holder.points, {}, [](const auto& at) { return at.tally.count; });
     const Tally held = recording_.all_under(id, top.step);
-    const bool matters =
-        held.tensor_bytes + held.array_bytes >= size_of_a_log * top.tally.count || held.bytes() >= material_bytes;
+    const bool matters = held.tensor_bytes + held.array_bytes >= size_of_a_log * top.tally.count ||
+                         held.bytes() >= (has_native ? worth_a_note : material_bytes);
     if (!matters || std::ranges::count_if(holder.points, has_some) < 2) continue;
     const Rise rise = {.holder = id, .state = Rise::State::let_go, .step = top.step, .gained = held, .held = held};
     if (top.tally.count < fewest_rises || is_ignored(diagnosis_of(recording_, rise, false).finding.holder, id))
       continue;
     verdict_.suspects.push_back(rise);
     guilty_.push_back(rise);
+    if (held.bytes() >= worth_a_note) std::erase_if(rest, is_native);
   }
 }
 
@@ -252,10 +262,20 @@ std::int64_t period_of(const std::vector<Rise>& guilty) {
 std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_step) {
   const auto look =
       std::find_if(recording.looks.rbegin(), recording.looks.rend(), [](auto& each) { return !each.is_last; });
-  if (!recording.limit || bytes_a_step < 1 || look == recording.looks.rend()) return {};
-  const double steps = std::max(static_cast<double>(recording.limit->room) / bytes_a_step, 0.0);
-  return Forecast{recording.limit->name, recording.limit->bytes, look->step + std::llround(steps),
-                  steps * look->seconds / static_cast<double>(std::max<std::int64_t>(look->step - 1, 1))};
+  std::optional<Forecast> soonest;
+  const auto consider = [&](const std::string& limit, std::int64_t room, double rate) {
+    const double steps = std::max(static_cast<double>(room) / rate, 0.0);
+    const Forecast forecast = {limit, look->step + std::llround(steps),
+                               steps * look->seconds / static_cast<double>(std::max<std::int64_t>(look->step - 1, 1))};
+    if (!soonest || forecast.step < soonest->step) soonest = forecast;
+  };
+  if (look == recording.looks.rend()) return {};
+  if (const auto& limit = recording.limit; limit && bytes_a_step >= 1)
+    consider(text("{} {}", limit->name, format_bytes(limit->bytes)), limit->room, bytes_a_step);
+  if (const double rate = descriptors_a_step(recording); rate > 0 && recording.most_descriptors > 0)
+    consider(text("its limit of {} open descriptors", recording.most_descriptors),
+             recording.most_descriptors - look->meters.descriptors.value_or(0), rate);
+  return soonest;
 }
 
 Verdict ScriptJudge::run() && {
@@ -264,7 +284,7 @@ Verdict ScriptJudge::run() && {
   std::vector<Rise> rises = find_rises(recording_);
   std::vector<Remainder> rest = settle_meters(recording_, rises);
   for (const Rise& rise : rises) consider(rise);
-  add_collected_cycles();
+  add_collected_cycles(rest);
   std::erase_if(rest, [&](const Remainder& each) { return is_ignored(each.holder); });
   apply_allowance(rest);
 
@@ -282,10 +302,13 @@ Verdict ScriptJudge::run() && {
   for (const Rise& rise : guilty_) charge(rise);
   for (const Remainder& each : rest) charge(each);
 
+  for (const std::string& pattern : verdict_.charges.empty() ? std::set<std::string>() : unused_patterns_)
+    verdict_.judgement.notes.push_back(text("nothing that grows is called {}, which was to be ignored", pattern));
+
   Balance& balance = verdict_.balance;
   balance.every = rest.empty() ? period_of(guilty_) : 1;
   balance.resident = resident_of(recording_, rises, guilty_);
-  balance.forecast = forecast_of(recording_, found_a_step_);
+  if (!verdict_.charges.empty()) balance.forecast = forecast_of(recording_, found_a_step_);
 
   // If the loop may have gone on uncounted, only level meters can vouch for the rest of it.
   const auto resident = [&](std::size_t back) {

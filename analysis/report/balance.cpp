@@ -18,8 +18,8 @@ std::string to_string(const Forecast& forecast) {
     amount /= size;
     unit = larger;
   }
-  return text("at this rate it fills {} {} at step {}, in {:.0f} {}", forecast.limit,
-              format_bytes(forecast.limit_bytes), forecast.step, std::max(amount, 2.0), unit);
+  return text("at this rate it fills {} at step {}, in {:.0f} {}", forecast.limit, forecast.step, std::max(amount, 2.0),
+              unit);
 }
 
 std::string to_string(const Resident& resident) {

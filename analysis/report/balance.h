@@ -21,7 +21,6 @@ struct Resident {
 // When the growth will meet a limit.
 struct Forecast {
   std::string limit = {};
-  std::int64_t limit_bytes = 0;
   std::int64_t step = 0;
   double seconds = 0;  // from the report
 };

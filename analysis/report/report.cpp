@@ -71,8 +71,7 @@ void add_balance(const detail::Balance& balance, Json& json) {
   json["resident"] = balance.resident ? json_of(*balance.resident) : Json();
   json["forecast"] = nullptr;
   if (const auto& forecast = balance.forecast)
-    json["forecast"] = {
-        {"limit_bytes", forecast->limit_bytes}, {"step", forecast->step}, {"seconds", forecast->seconds}};
+    json["forecast"] = {{"limit", forecast->limit}, {"step", forecast->step}, {"seconds", forecast->seconds}};
 }
 
 std::string rate_of(const GrowthReport& report) {

@@ -35,7 +35,7 @@ Unreached unreached_among(nb::handle all, AddressSet& visited, Types& types, Scr
   std::pmr::unordered_map<PyObject*, Py_ssize_t> unexplained(&scratch.pool);
   AddressSet is_unreached(scratch), is_alive(scratch);
   for (const nb::handle object : nb::borrow<nb::list>(all)) {
-    if (visited.contains(object.ptr())) continue;
+    if (visited.contains(object.ptr()) || is_plain_built_in(object.ptr())) continue;
     // PyTorch keeps the Python object of a node for as long as the node.
     if (const Reader reader = types.of(object).reader; reader == Reader::none || reader == Reader::node) continue;
     is_unreached.insert(rest.garbage.emplace_back(object.ptr()));
@@ -123,7 +123,7 @@ void Walk::from_names(nb::handle scope, nb::handle dictionary) {
   std::vector<Root> roots;
   PyObject *name = nullptr, *value = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(dictionary.ptr(), &at, &name, &value);) {
-    if (PyUnicode_CheckExact(name) && types.of(value).reader != Reader::none)
+    if (PyUnicode_CheckExact(name) && types.of(value).reader != Reader::none && !is_plain_built_in(value))
       roots.push_back({Edge::global,
                        nb::borrow(scope),
                        {Place::Kind::entry, nb::borrow(dictionary), nb::borrow(name)},

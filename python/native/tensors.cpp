@@ -109,6 +109,7 @@ void Walk::read_array(const Item& item) {
   last_read_[item.path] = tally_of(std::min(added, viewed));
   parts.other_tensors += added;
   account_for(tensor);
+  for (const nb::handle each : host_.reader.attr("objects_in")(item.object)) reach(item.path, {}, each);
 }
 
 void Walk::read_node(PathId path, nb::handle saved, nb::handle context) {

@@ -21,7 +21,7 @@ PyObject* lookup(PyTypeObject* type, const char* name) {
 }
 
 Reader reader_of(Host& host, PyObject* object) {
-  if (PyModule_Check(object) || PyCode_Check(object) || PyCFunction_Check(object) ||
+  if (PyModule_Check(object) || PyCode_Check(object) ||
       is_a(Py_TYPE(object),
            {"getset_descriptor", "member_descriptor", "method_descriptor", "wrapper_descriptor", "torch._C.StorageBase",
             "nanobind.nb_func", "nanobind.nb_method", "tallygrad._native.Watcher"}))

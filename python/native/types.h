@@ -72,6 +72,13 @@ void for_each_referent(PyObject* object, const PyTypeObject* type, Visit visit) 
   if (type->tp_traverse(object, each, &visit) != 0) throw std::bad_alloc();
 }
 
+// A function that is written in C, and is no method of an object that it would keep alive.
+inline bool is_plain_built_in(PyObject* object) {
+  if (!Py_IS_TYPE(object, &PyCFunction_Type)) return false;
+  PyObject* self = PyCFunction_GET_SELF(object);
+  return !self || !PyObject_IS_GC(self) || PyModule_Check(self) || PyType_Check(self);
+}
+
 // An instance's dictionary, or null. Python may have to make it.
 inline PyObject* dictionary_of(PyObject* object) {
   PyObject** own = _PyObject_GetDictPtr(object);

@@ -60,7 +60,7 @@ PathId Walk::reach(PathId from, const Reference& reference, nb::handle object, s
   if (!raw) return no_path;
   ++work;
   const Type& type = types.of(object);
-  if (type.reader == Reader::none) return no_path;
+  if (type.reader == Reader::none || is_plain_built_in(raw)) return no_path;
   const bool is_target = !targets_.empty() && targets_.contains(raw);
   const bool is_new = (type.reader == Reader::value && Py_REFCNT(raw) == 1) || visited_.insert(raw);
   if (!is_new && !is_target && type.reader != Reader::tensor) return no_path;

@@ -1,5 +1,7 @@
 #include "watcher.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "advice.h"
@@ -70,7 +72,7 @@ bool Watcher::event(Event kind) {
     tracer_.stop();
     restart();
   }
-  run_.recording.backwards += kind == Event::backward;
+  run_.recording.backwards += kind >= Event::backward;  // a step that marks itself may well have one
   return tick(kind, kind == Event::manual ? 1 : stack_key()) && (run_.has_news || is_closed_ || steps() >= last_step);
 }
 
@@ -182,7 +184,10 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   look.meters.blocks = read_blocks();
   recording.collector_is_on = host_.collector_is_on;
   detail::Schedule::Outcome outcome = {.work = walk_into(look, is_final, frames)};
-  if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) recording.limit = detail::nearest_limit();
+  if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) {
+    recording.limit = detail::nearest_limit();
+    recording.most_descriptors = sysconf(_SC_OPEN_MAX);
+  }
 
   for (const Rise& rise : run_.verdict.suspects) {
     const bool is_far = recording.holders[rise.holder].is_far;
@@ -251,7 +256,7 @@ std::vector<std::string> Watcher::take_news() {
   for (const auto& [key, holder] : told_) {
     const auto is_the_same = [&name = holder](const auto& each) { return each.second == name; };
     if (!standing.contains(key) && std::ranges::none_of(standing, is_the_same))
-      news.push_back(text("withdrawn: {} has stopped growing or been let go, so it is no leak", holder));
+      news.push_back(text("withdrawn: {}. That has stopped growing or been let go, so it is no leak", holder));
   }
   told_ = std::move(standing);
   return news;

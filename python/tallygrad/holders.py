@@ -15,7 +15,7 @@ def who_holds(value: object) -> list[str]:
     """
     torch = importlib.import_module("torch")
     if type(value) is weakref.ReferenceType and (value := value()) is None:
-        print("Nothing holds it: it has been freed. Its parameters may live on, so ask about one of those.")
+        print("Nothing holds it: it has been freed. If it was a module, its parameters may live on.")
         return []
     name, targets = type(value).__name__, [value]
     if isinstance(value, torch.nn.Module):

@@ -90,6 +90,11 @@ class Reader:
             return self.storages_of(base), size(array), base
         return [] if type(base) is mmap.mmap else [(id(owner), size(owner), None, False)], size(array), None
 
+    def objects_in(self, array: Any) -> list[object]:
+        """What an array of objects holds, as a DataFrame's column may."""
+        numpy_type = numpy_type_of(array)
+        return list(numpy_type.flat.__get__(array)) if numpy_type.dtype.__get__(array).kind == "O" else []
+
     def label(self, value: Any) -> str:
         """By its base class, since a subclass may have its own `shape`."""
         is_tensor = issubclass(type(value), self.tensor_type)

@@ -127,7 +127,9 @@ class Sources:
         if len(sys.modules) > len(self.user_modules):
             for name in ["__main__", *sys.modules]:
                 self.is_users_module(name)
-        return [module for name in (*self.user_names, *KEEP_HOOKS) if type(module := sys.modules.get(name)) is ModuleType]
+        return [
+            module for name in (*self.user_names, *KEEP_HOOKS) if type(module := sys.modules.get(name)) is ModuleType
+        ]
 
     def frames_of_other_threads(self) -> list[FrameType]:
         if threading.active_count() == 1:

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import unittest
 from pathlib import Path
 
 TIMEOUT = 180
@@ -131,6 +132,15 @@ class Project:
     def watch(self, source, *flags):
         self.write(source)
         return self.run_watched(*flags, "train.py")
+
+    def watch_fragmenting(self, source, *arguments):
+        """Whether malloc fragments depends on where its blocks happen to lie, so this shifts them until it does."""
+        for shift in range(12):
+            self.write(f"shift = [bytearray({1000 + 16 * shift}) for _ in range({301 * shift})]; " + source)
+            run = self.run_watched("train.py", *arguments)
+            if run.report["resident"]["per_step"] > 2**20:
+                return run
+        raise unittest.SkipTest("this malloc does not fragment")
 
     def watch_unharmed(self, source, status=0):
         self.write(source)

@@ -366,6 +366,14 @@ LEAKS = {
 -    nodes.append(train(x, y).grad_fn)  # stored
 +    nodes.append(train(x, y).grad_fn.name())
 """),
+    "array of objects": Leak("kept-graphs", "table", """
+ import numpy
+ table = numpy.empty(steps, object)
+ for step, (x, y) in enumerate(batches):
+     loss = train(x, y)
+-    table[step] = [loss]  # stored
++    table[step] = [loss.item()]
+"""),
     "cycle round bytes": Leak("cycle", "me", """
  class Sample:
      pass
@@ -491,6 +499,16 @@ INNOCENT = {
             return loss
         for _ in range(20):
             search.step(closure)
+    """,
+    "an array that is made first, and then filled": """
+        results = torch.empty(steps, 2**18)
+        for step, (x, y) in enumerate(batches):
+            results[step] = train(x, y).item()
+    """,
+    "ever longer episodes": """
+        for episode in range(14):
+            loss = sum([model(x).sum() for x, _ in batches[: 3 + 2 * episode]])
+            loss.backward()
     """,
     "two optimizers": """
         critic = nn.Linear(1, 1)

@@ -162,3 +162,19 @@ def test_a_recording_replays_to_the_same_verdict(fresh_project, monkeypatch):
     for key in ("verdict", "steps", "per_step", "resident", "forecast"):
         assert again[key] == run.report[key]
     assert [each | {"rank": None} for each in again["findings"]] == run.report["findings"]
+
+
+def test_descriptors_have_a_forecast_of_their_own(project):
+    source = script("""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        for x, y in batches:
+            train(x, y)
+            os.open(os.devnull, os.O_RDONLY)
+    """)
+    forecast = project.watch(source).report["forecast"]
+    assert "200 open descriptors" in forecast["limit"] and forecast["step"] == pytest.approx(195, abs=5)
+
+
+def test_a_pattern_that_matches_nothing_is_mentioned(project):
+    assert "nothing that grows is called kpet" in project.watch(TWO_LEAKS, "--ignore", "kpet").said

@@ -2,7 +2,6 @@
 
 import pytest
 from harness import assert_flat, assert_found, sides
-from test_known_cases import FRAGMENTS
 
 # The words of the fix that the `+` lines follow.
 # fmt: off
@@ -87,9 +86,8 @@ FIXES = {
 
 @pytest.mark.parametrize("cause", FIXES)
 def test_the_printed_fix_works(project, cause):
-    if cause == "fragmentation" and not FRAGMENTS:
-        pytest.skip("this glibc does not fragment here")
     words, diff = FIXES[cause]
     leaky, fixed = sides(diff)
-    assert words in assert_found(project.watch(leaky), leaky, cause)["fix"]
+    run = project.watch_fragmenting(leaky) if cause == "fragmentation" else project.watch(leaky)
+    assert words in assert_found(run, leaky, cause)["fix"]
     assert_flat(project.watch(fixed))

@@ -4,19 +4,17 @@ Each runs as `python NAME.py leaky|fixed`. Its docstring names the holder, and `
 """
 
 import importlib.util
-import platform
 import re
 from pathlib import Path
 
 import pytest
-from harness import Project, marked_lines
+from harness import Project, assert_found, marked_lines
 
 LARGE = {"lightning", "torchmetrics", "transformers"}
 ON_PURPOSE = {"hard_wanted_predictions"}  # its results are larger than a log
 UNMARKED_LEAKS = {"foreign_malloc"}
 RAMPS = {"hard_gc_cycle", "meter_in_epoch", "short_validation"}
-# Later versions merge the holes that these scripts leave.
-FRAGMENTS = tuple(map(int, platform.libc_ver()[1].split("."))) < (2, 38)
+BY_LUCK = {"heap_fragmentation"}  # its leak has a test of its own
 
 
 def imports(path):
@@ -75,10 +73,10 @@ def test_no_false_alarm(run_case, path):
             assert not run.report["grows"] and "so far" not in run.said
 
 
-@pytest.mark.parametrize("path", filter(leaks, SCRIPTS), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [each for each in SCRIPTS if leaks(each) and each.stem not in BY_LUCK], ids=lambda path: path.stem
+)
 def test_verdict_cause_holder_and_line(run_case, path):
-    if path.stem == "heap_fragmentation" and not FRAGMENTS:
-        pytest.skip("this glibc does not fragment here")
     report, source = run_case(path, "leaky").report, path.read_text()
     assert report["verdict"] == ("ramps" if path.stem in RAMPS else "grows")
     found = sorted((each["line"] or 0, each["cause"]) for each in report["findings"])
@@ -113,14 +111,21 @@ def test_what_is_said(run_case, name, words):
     assert re.search(words, said) and "tolist" not in said.replace("tolist_advice", "")
 
 
-@pytest.mark.parametrize(
-    "name", ["byte_buffer", "cat_in_dict", "deep_graph", "heap_fragmentation", "late_validation", "sparse_grad"]
-)
-def test_the_balance_adds_up(run_case, name):
-    report = run_case(SCRIPTS[0].with_name(f"{name}.py"), "leaky").report
+def assert_it_adds_up(report):
     resident = report["resident"]
     assert sum(resident["parts"].values()) == resident["bytes"] <= resident["peak_bytes"]
-    if name != "heap_fragmentation" or FRAGMENTS:
-        assert resident["unexplained_per_step"] < 0.1 * resident["per_step"]
-        found = sum(each["tensor_bytes"] + each["host_bytes"] for each in report["findings"])
-        assert found == pytest.approx(resident["per_step"] * report["steps"], rel=0.2)
+    assert resident["unexplained_per_step"] < 0.1 * resident["per_step"]
+    found = sum(each["tensor_bytes"] + each["host_bytes"] for each in report["findings"])
+    assert found == pytest.approx(resident["per_step"] * report["steps"], rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["byte_buffer", "cat_in_dict", "deep_graph", "late_validation", "sparse_grad"])
+def test_the_balance_adds_up(run_case, name):
+    assert_it_adds_up(run_case(SCRIPTS[0].with_name(f"{name}.py"), "leaky").report)
+
+
+def test_fragmentation(project):
+    source = SCRIPTS[0].with_name("heap_fragmentation.py").read_text().replace("# HOLDER", "# stored")
+    run = project.watch_fragmenting(source, "leaky")
+    assert_found(run, source, "fragmentation", "scores")
+    assert_it_adds_up(run.report)
