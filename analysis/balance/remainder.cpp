@@ -214,7 +214,9 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const bool has_holes = resident.gain >= (holes.is_steady ? 1 : 8) * material_bytes &&
                          2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
   if (has_holes) {
-    Rise* pins = largest_that(rises, [](const Rise& rise) { return rise.gained.tensors + rise.gained.arrays > 0; });
+    Rise* pins = largest_that(rises, [](const Rise& rise) {
+      return rise.gained.tensors + rise.gained.tensor_bytes + rise.gained.array_bytes > 0;
+    });
     if (pins) pins->holes_a_step = resident.rate - heap.rate;
     if (!pins && !batches_grow) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
   }

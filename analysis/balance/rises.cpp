@@ -27,6 +27,12 @@ Values floor_of(const Values& values) {
   return levels;
 }
 
+// As its tensors show it, since a storage that they share is counted under one path today and another tomorrow.
+std::int64_t mean_size(const Tally& tally) {
+  return (tally.bytes() - tally.out_of_view - bytes_of_a_tensor * tally.tensors) /
+         std::max<std::int64_t>(tally.count, 1);
+}
+
 class RiseFinder {
  public:
   explicit RiseFinder(const Recording& recording) : recording_(recording) {
@@ -60,7 +66,7 @@ Values RiseFinder::values_of(HolderId id, Rise::Of of, std::int64_t& now) const 
   for (const auto& [step, tally] : holder.points) {
     const std::int64_t value = of == Rise::Of::items   ? tally.count + tally.items
                                : of == Rise::Of::nodes ? tally.nodes
-                                                       : tally.bytes() / std::max<std::int64_t>(tally.count, 1);
+                                                       : mean_size(tally);
     if (!values.empty() && values.back().value == value) continue;
     // A pile whose graphs are all new was let go between the two captures, however high it stands now.
     if (!values.empty() && of != Rise::Of::bytes) {
@@ -119,9 +125,12 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
   const Looks& looks = looks_of(holder);
   const auto first = std::ranges::lower_bound(looks, floor.first_rise(), {}, &Look::step),
              last = std::ranges::lower_bound(looks, floor.last_rise(), {}, &Look::step);
+  constexpr std::int64_t strikes_missed = 12;  // unless it is so rare that each rise brought on a capture
   const bool never_rested = floor.rises() > 0 && last - first + 1 == floor.rises();
-  const bool is_full =
-      never_rested && now - floor.last_rise() > std::max(fewest_rises, (*last)->step - (*std::prev(last))->step);
+  const bool is_full = never_rested && now - floor.last_rise() > fewest_rises &&
+                       now - floor.last_rise() > std::max(strikes_missed * (floor.last_rise() - floor.first_rise()) /
+                                                              std::max<std::int64_t>(trend.gain, 1),
+                                                          (*last)->step - (*std::prev(last))->step);
 
   // Where captures are this rare, a second rise would come too late.
   const bool are_rare = holder.is_far || (floor.rises() > 0 && (*last)->step > 2 * (*std::prev(last))->step);
@@ -184,15 +193,22 @@ void RiseFinder::measure(Rise& rise, const Values& levels) const {
 
 // A longer batch makes everything that is computed from it larger by the same factor, or by its square for attention.
 bool RiseFinder::follows_the_input(const Rise& rise) const {
-  constexpr double lag = 1.5, tolerance = 0.1;  // it may be the batch before, or have a fixed part
   const Holder& holder = recording_.holders[rise.holder];
+  constexpr double lag = 1.5, tolerance = 0.1;  // it may be the batch before, or have a fixed part
   const auto sizes_at = [&](std::int64_t step) {
-    const Tally tally = holder.at(step);
-    return std::pair(static_cast<double>(tally.bytes() - bytes_of_a_tensor * tally.tensors) /
-                         static_cast<double>(std::max<std::int64_t>(tally.count, 1)),
+    return std::pair(static_cast<double>(mean_size(holder.at(step))),
                      static_cast<double>((*std::ranges::lower_bound(near_, step, {}, &Look::step))->input));
   };
   const auto [first, first_input] = sizes_at(rise.since);
+  // A buffer of batches has their mean length of late, which cannot have risen by more than their whole range.
+  if (holder.at(rise.step).count >= fewest_rises && first > 0) {
+    std::int64_t least = INT64_MAX, most = 0;
+    for (const Look* look : near_) {
+      if (look->input > 0) least = std::min(least, look->input);
+      most = std::max(most, look->input);
+    }
+    return sizes_at(rise.step).first / first <= static_cast<double>(most) / static_cast<double>(least);
+  }
   const auto follows = [&, own_was = first, input_was = first_input](const Holder::Point& point) {
     if (point.step <= rise.since || point.step > rise.step) return true;
     const double own = sizes_at(point.step).first / own_was, input = sizes_at(point.step).second / input_was;
