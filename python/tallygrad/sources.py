@@ -197,7 +197,10 @@ class Sources:
                 targets, rank = [node.func.value], 2
             elif isinstance(node, ast.AugAssign):
                 targets, rank = [node.target], 2
-            elif isinstance(node, ast.Assign) and not isinstance(node.value, ast.Constant | ast.List | ast.Dict):
+            elif isinstance(node, ast.Assign) and (
+                isinstance(node.targets[0], ast.Subscript)
+                or not isinstance(node.value, ast.Constant | ast.List | ast.Dict)
+            ):
                 targets = [each for target in node.targets for each in getattr(target, "elts", [target])]
                 rank = 2 if mentions(node.value, name) or isinstance(targets[0], ast.Subscript) else 1
             else:
