@@ -230,7 +230,10 @@ std::int64_t RiseFinder::taken_over(HolderId id, const Rise& rise) const {
                      gain = change(own, rise.step);
   const auto is_the_giver = [&](const Holder& other) {
     const auto matches = [&](std::int64_t step) {
-      return 10 * std::abs(change(own, step) + change(other, step)) < gain;
+      const std::int64_t objects =
+          own.at(step).count - own.at(rise.since).count + other.at(step).count - other.at(rise.since).count;
+      return 10 * std::abs(objects) < own.at(rise.step).count + 10 &&
+             10 * std::abs(change(own, step) + change(other, step)) < gain;
     };
     return other.points.size() > fewest_rises && other.type == own.type && matches(middle) && matches(rise.step);
   };
@@ -252,7 +255,10 @@ void RiseFinder::visit(HolderId id, bool is_in_a_pile) {
     if (!rise || (is_in_a_pile && rise->state != Rise::State::grows)) return false;
     if (rise->state != Rise::State::let_go && only_changed_hands(*rise)) return true;
     // A graph that is made anew, as an episode's is, keeps nothing of the last.
-    if (of == Rise::Of::bytes && (rise->gained.nodes > 0 || follows_the_input(*rise))) return false;
+    if (of == Rise::Of::bytes &&
+        (rise->gained.nodes > 0 ||
+         (holder.at(rise->step).tensors + holder.at(rise->step).arrays > 0 && follows_the_input(*rise))))
+      return false;
     found.push_back(*rise);
     is_in_a_pile = true;
     return rise->state == Rise::State::grows;

@@ -113,7 +113,7 @@ void Schedule::captured(const Look& look, const Outcome& outcome) {
   constexpr double widest_while_rising = 0.5;
   const double size = static_cast<double>(work_) / objects_in_one_doubling,
                part = std::max({1.0 / per_doubling, size, size * size * size}),
-               closer = is_strict_ ? std::min(part, 1.0) / 4 : part;
+               closer = is_strict_ ? std::min(size, 1.0) / 4 : part;
   // However large the heap, the second comes in time to follow a rise in a short run.
   Phase& phase = phases_[phase_];
   phase.next = phase.age + (step_ == 1 ? std::min(later_by(1, closer), fewest_steps / 3) : later_by(phase.age, closer));

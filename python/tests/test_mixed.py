@@ -29,6 +29,8 @@ HARD = {
     "a gradient with a graph, beside gradients that are set to None": 1144,
     "a lost reference that begins late": 1164,
     "a full buffer of losses that is sampled less and less often": 1199,
+    "a history that strikes in pairs of steps": 30186,
+    "a leak as fast as a work list drains": 30189,
     "tensors that truncated backpropagation has saved": 2018,
 }
 
