@@ -140,7 +140,8 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
   if (trend.grows && !is_full && trend.gain > pile.amount) {
     rise.state = Rise::State::grows;
     rise.since = never_rested && floor.first_rise() <= warmup ? floor.first_rise() : trend.since;
-    rise.began_late = trend.began_late && rise.since > warmup;
+    // What has risen since its first capture may have begun at any time before that.
+    rise.began_late = trend.began_late && rise.since > std::max(warmup, looks[1]->step);
   } else if (pile.amount > 0) {
     rise.state = Rise::State::let_go;
     rise.since = values[released].step - pile.steps;
