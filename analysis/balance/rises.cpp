@@ -119,7 +119,7 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
   }
 
   const std::int64_t warmup = std::min(recording_.warmup(), default_warmup(now));
-  const Trend trend = floor.count_trend(now, warmup);
+  Trend trend = floor.count_trend(now, warmup);
   // If it rose at every capture, the gaps were only those between captures, and one without a rise means that it is
   // full.
   const Looks& looks = looks_of(holder);
@@ -127,10 +127,15 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
              last = std::ranges::lower_bound(looks, floor.last_rise(), {}, &Look::step);
   constexpr std::int64_t strikes_missed = 12;  // unless it is so rare that each rise brought on a capture
   const bool never_rested = floor.rises() > 0 && last - first + 1 == floor.rises();
+  // A history is no allocation. If it rose twice, and over more steps than that, the captures may have merged strikes.
+  const auto steps_before = [](auto look) { return (*look)->step - (*std::prev(look))->step; };
+  if (of == Rise::Of::nodes && values.size() == 3 && floor.rises() == 2 && !never_rested &&
+      steps_before(first) + steps_before(last) >= fewest_rises)
+    trend = floor.byte_trend(now, warmup);
   const bool is_full = never_rested && now - floor.last_rise() > fewest_rises &&
                        now - floor.last_rise() > std::max(strikes_missed * (floor.last_rise() - floor.first_rise()) /
                                                               std::max<std::int64_t>(trend.gain, 1),
-                                                          (*last)->step - (*std::prev(last))->step);
+                                                          steps_before(last));
 
   // Where captures are this rare, a second rise would come too late.
   const bool are_rare = holder.is_far || (floor.rises() > 0 && (*last)->step > 2 * (*std::prev(last))->step);
