@@ -4,6 +4,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Dev
 tally_require(python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}-dev Python_Development.Module_FOUND)
 tally_stop_if_missing()
 
+if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+  message(FATAL_ERROR "tallygrad needs a Python with the GIL, to read objects while they hold still. "
+                      "${Python_EXECUTABLE} is a free-threaded build.")
+endif()
+
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG QUIET)

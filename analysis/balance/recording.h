@@ -107,6 +107,14 @@ struct Look {
   std::int64_t far_tensor_bytes = 0;                     // on the host, if it is whole
 };
 
+// A container that a forked process got from its parent, and whose pages it has copied by reading the items.
+struct Copy {
+  std::string holder = {};
+  std::optional<Store> store = {};
+  std::int64_t items = 0, bytes = 0;
+  std::int64_t step = 0;  // of that reading
+};
+
 struct Recording {
   using Tallies = std::span<const std::pair<HolderId, Tally>>;
 
@@ -117,6 +125,7 @@ struct Recording {
   std::int64_t most_descriptors = 0;
   std::vector<Look> looks = {};
   std::vector<Holder> holders = {};
+  std::vector<Copy> copies = {};
 
   HolderId add(Holder holder);
   // Paths in its scope that it does not list hold nothing now.

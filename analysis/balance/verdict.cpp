@@ -8,6 +8,7 @@
 #include "tally/analysis/balance/known_caches.h"
 #include "tally/analysis/balance/names.h"
 #include "tally/analysis/balance/remainder.h"
+#include "tally/analysis/report/wording.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
 
@@ -33,6 +34,8 @@ class ScriptJudge {
   void apply_allowance(std::vector<Remainder>& rest);
   void charge(const Rise& rise);
   void charge(const Remainder& rest);
+  void charge(const Copy& copy);
+  void judge_captures();
   void add(Verdict::Charge charge);
   void count_growth(std::int64_t since, bool began_late, double on_host, double in_all);
   void note(const Rise& rise, const std::string& words);
@@ -83,6 +86,11 @@ bool ScriptJudge::is_harmless(const Rise& rise) {
   const bool is_large = rise.held.bytes() >= worth_a_note;
   // With the collector on, cycles come and go. With it off, even those with no tensor in them stay.
   if (holder.edge == Edge::cycle) return recording_.collector_is_on;
+  // Nothing can add to a list that only a running `for` holds. A longer one is the next loop's.
+  const std::vector<const Holder*> way = way_to(recording_, rise.holder);
+  if (way[0]->edge == Edge::unexplained && way[0]->at(rise.step).count < fewest_rises &&
+      std::ranges::count(way, "list_iterator", &Holder::type) > 0)
+    return true;
   // Garbage may hide its references in C++. The meters speak for such objects, unless they hold tensors.
   if (has_no_owner(recording_, rise) && rise.gained.tensors + rise.gained.nodes == 0) return true;
   if (is_a_log(rise) && rise.metered_bytes() == 0 && !(rise.gained.files > 0 && descriptors_a_step(recording_) > 0)) {
@@ -205,9 +213,7 @@ void ScriptJudge::count_growth(std::int64_t since, bool began_late, double on_ho
 void ScriptJudge::add(Verdict::Charge charge) {
   Finding& finding = charge.diagnosis.finding;
   const auto same = std::ranges::find_if(verdict_.charges, [&](const Verdict::Charge& other) {
-    const std::vector<SourceLine>& lines = other.diagnosis.finding.lines;
-    if (lines.empty() || finding.lines.empty()) return other.diagnosis.finding.holder == finding.holder;
-    return lines[0].file == finding.lines[0].file && lines[0].line == finding.lines[0].line;
+    return is_the_same_leak(other.diagnosis.finding, finding);
   });
   if (same == verdict_.charges.end()) return verdict_.charges.push_back(std::move(charge));
   if (finding.cause < same->diagnosis.finding.cause) std::swap(charge.diagnosis, same->diagnosis);
@@ -252,6 +258,23 @@ void ScriptJudge::charge(const Remainder& rest) {
        rest.bytes >= 32 * material_bytes});
 }
 
+void ScriptJudge::charge(const Copy& copy) {
+  const double rate = static_cast<double>(copy.bytes) / static_cast<double>(copy.step);
+  if (copy.bytes < material_bytes || rate <= tolerance_.allowed_bytes_per_step || is_ignored(copy.holder)) return;
+  count_growth(1, false, 0, rate);  // no forecast, since it ends once all is copied
+  const Store store = copy.store.value_or(Store());
+  add({{{.cause = Cause::copy_on_access,
+         .lines = store.lines,
+         .path = {text("{} items, which were made before the fork", copy.items)},
+         .host_bytes = copy.bytes,
+         .step = copy.step,
+         .holder = copy.holder,
+         .library_line = store.library_line,
+         .line_is_a_guess = store.is_a_guess},
+        Fix::pack_items},
+       true});
+}
+
 // How many steps lie between two rises of the largest leak.
 std::int64_t period_of(const std::vector<Rise>& guilty) {
   const auto largest = std::ranges::max_element(guilty, {}, &Rise::bytes_a_step);
@@ -278,8 +301,7 @@ std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_s
   return soonest;
 }
 
-Verdict ScriptJudge::run() && {
-  if (recording_.looks.empty()) return {};
+void ScriptJudge::judge_captures() {
   if (recording_.looks.back().meters.heap_used) verdict_.judgement.rates.foreign_bytes = 0;
   std::vector<Rise> rises = find_rises(recording_);
   std::vector<Remainder> rest = settle_meters(recording_, rises);
@@ -309,6 +331,11 @@ Verdict ScriptJudge::run() && {
   balance.every = rest.empty() ? period_of(guilty_) : 1;
   balance.resident = resident_of(recording_, rises, guilty_);
   if (!verdict_.charges.empty()) balance.forecast = forecast_of(recording_, found_a_step_);
+}
+
+Verdict ScriptJudge::run() && {
+  if (!recording_.looks.empty()) judge_captures();
+  for (const Copy& copy : recording_.copies) charge(copy);
 
   // If the loop may have gone on uncounted, only level meters can vouch for the rest of it.
   const auto resident = [&](std::size_t back) {
@@ -316,8 +343,11 @@ Verdict ScriptJudge::run() && {
   };
   const bool rose_unjudged =
       recording_.is_cut_short && recording_.looks.size() > 1 && resident(1) - resident(2) >= material_bytes;
-  verdict_.judgement.verdict =
-      verdict_from(verdict_.judgement.since > 0, ramps_, recording_.steps >= fewest_steps && !rose_unjudged);
+  // Captures that began late need as many steps as any.
+  const bool began_too_late =
+      !verdict_.suspects.empty() && recording_.steps - recording_.looks.front().step + 1 < fewest_steps;
+  verdict_.judgement.verdict = verdict_from(verdict_.judgement.since > 0, ramps_,
+                                            recording_.steps >= fewest_steps && !rose_unjudged && !began_too_late);
   return std::move(verdict_);
 }
 

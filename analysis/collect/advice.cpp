@@ -55,6 +55,7 @@ std::string advice_for(Fix fix, const Finding& finding) {
     case Fix::unpin_holes:
     case Fix::trim_heap:
     case Fix::copy_shared:
+    case Fix::pack_items:
     case Fix::close_files: break;
   }
   return "look in your own code for a container that grows, or memory that is never freed. To get its line, run "

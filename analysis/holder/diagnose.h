@@ -29,6 +29,7 @@ enum class Fix : std::uint8_t {
   trim_heap,
   copy_shared,
   close_files,
+  pack_items,
 };
 
 // A finding whose fix is still to be put into words.

@@ -21,6 +21,7 @@ enum class Cause : std::uint8_t {
   kept_objects,    // in a Python script: a container of things that are not tensors
   fragmentation,   // in a Python script: small blocks pin the holes that large ones leave
   shared_memory,   // in a Python script: tensors that another process sent are kept
+  copy_on_access,  // in a forked worker: reading Python objects copies their pages
 };
 
 // "history", "kept-graphs" and so on.
@@ -57,6 +58,7 @@ struct Finding {
   std::string holder = {};
   std::optional<SourceLine> library_line = {};
   bool line_is_a_guess = false;  // from the source alone, since the store was not seen to run
+  std::string process = {};      // of a watched job, unless it is the script's own
 };
 
 std::string to_string(const Finding& finding);

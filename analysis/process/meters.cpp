@@ -5,34 +5,14 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <sstream>
+
+#include "tally/analysis/process/kernel_table.h"
 
 // Present only when a sanitizer has replaced malloc.
 extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
 
 namespace tally::detail {
 namespace {
-
-// One of the kernel's files, whose lines are a name and a number.
-class KernelTable {
- public:
-  explicit KernelTable(const std::filesystem::path& file)
-      : text_("\n" + (std::ostringstream() << std::ifstream(file).rdbuf()).str()) {}
-
-  // In bytes. With no name, the file's only number, which is absent if it says "max".
-  Meters::Reading operator[](const std::string& name) const {
-    const std::size_t at = text_.find("\n" + name);
-    if (at == std::string::npos) return {};
-    const char* start = text_.c_str() + at + 1 + name.size();
-    char* end = nullptr;
-    const std::int64_t number = std::strtoll(start, &end, 10);
-    if (end == start) return {};
-    return std::string_view(end).starts_with(" kB") ? number * 1024 : number;
-  }
-
- private:
-  std::string text_;
-};
 
 Meters::Reading count_descriptors() {
   std::error_code error;

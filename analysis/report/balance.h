@@ -30,6 +30,7 @@ struct Balance {
   std::int64_t every = 1;   // steps, where the growth is rare
   std::optional<Resident> resident = {};
   std::optional<Forecast> forecast = {};
+  std::string process = {};  // that the figures are of, unless it is the script's own
 };
 
 // "8 MiB every 25 steps", or "2.5 KiB a step".

@@ -1,6 +1,7 @@
 // A finding in words.
 #include "tally/analysis/holder/finding.h"
 
+#include <algorithm>
 #include <array>
 #include <ostream>
 #include <utility>
@@ -20,7 +21,7 @@ struct Wording {
 };
 
 const Wording& wording_of(Cause cause) {
-  static constexpr std::array<Wording, 10> all = {{
+  static constexpr std::array<Wording, 11> all = {{
       {"history", "one tensor keeps the graph of every earlier step", "held at"},
       {"kept-graphs", "more and more tensors are kept, each with its graph", "held at"},
       {"kept-tensors", "more and more tensors or objects are kept", "held at"},
@@ -31,6 +32,7 @@ const Wording& wording_of(Cause cause) {
       {"kept-objects", "more and more objects are kept", "held at"},
       {"fragmentation", "small blocks that are kept pin the holes that large ones leave", "held at"},
       {"shared-memory", "tensors from another process are kept, each with its page and descriptor", "held at"},
+      {"copy-on-access", "each worker copies the pages of the Python objects that it reads", "held at"},
   }};
   return all[static_cast<std::size_t>(cause)];
 }
@@ -64,6 +66,8 @@ std::string detail::height_of(const GraphRamp& ramp) {
 std::string detail::what_it_frees(const Finding& finding) {
   if (finding.cause == Cause::foreign || finding.cause == Cause::fragmentation)
     return fmt::format("about {} of heap, at step {}", format_bytes(finding.host_bytes), finding.step);
+  if (finding.cause == Cause::copy_on_access)
+    return fmt::format("about {} in each worker, at step {}", format_bytes(finding.host_bytes), finding.step);
   const std::string tensors = format_bytes(finding.tensor_bytes) + " of tensors";
   const std::string objects = fmt::format("{} in {} object{}", format_bytes(finding.host_bytes), finding.objects,
                                           finding.objects == 1 ? "" : "s");
@@ -81,6 +85,32 @@ std::string detail::what_it_frees(const Finding& finding) {
   return fmt::format("{}, at step {}", freed, finding.step);
 }
 
+bool detail::is_the_same_leak(const Finding& a, const Finding& b) {
+  if (a.lines.empty() || b.lines.empty()) return a.holder == b.holder;
+  return a.lines[0].file == b.lines[0].file && a.lines[0].line == b.lines[0].line;
+}
+
+std::vector<Finding> detail::folded(std::span<const Finding> findings) {
+  std::vector<Finding> kept;
+  std::vector<int> others;
+  for (const Finding& finding : findings) {
+    const auto first = std::ranges::find_if(
+        kept, [&](const Finding& each) { return each.process != finding.process && is_the_same_leak(each, finding); });
+    if (first != kept.end()) {
+      ++others[first - kept.begin()];
+    } else {
+      kept.push_back(finding);
+      others.push_back(0);
+    }
+  }
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (others[i] > 0)
+      kept[i].process =
+          text("{}, and {} more", kept[i].process.empty() ? "the script's own" : kept[i].process, others[i]);
+  }
+  return kept;
+}
+
 std::string to_string(const Finding& finding) {
   const Wording& words = wording_of(finding.cause);
   const bool outside = finding.cause == Cause::foreign && finding.operation.empty();
@@ -92,6 +122,7 @@ std::string to_string(const Finding& finding) {
   row("cause", fmt::format("{}: {}", words.name, detail::meaning_of(finding)));
   const bool is_named = !finding.holder.empty();
   const char* place = detail::place_word(finding);
+  if (!finding.process.empty()) row("process", finding.process);
   if (is_named) row("held by", finding.holder);
   if (const auto& inner = finding.library_line)
     row(std::exchange(place, "from"), detail::short_name(*inner) + "    " + inner->text);

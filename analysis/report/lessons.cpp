@@ -43,6 +43,7 @@ const char* lesson_for(Fix fix) {
     case Fix::unpin_holes:
     case Fix::trim_heap:
     case Fix::copy_shared:
+    case Fix::pack_items:
     case Fix::close_files: break;
   }
   return "";

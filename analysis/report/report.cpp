@@ -47,6 +47,7 @@ Json json_of(const Finding& finding) {
           {"objects", finding.objects},
           {"step", finding.step},
           {"holder", finding.holder.empty() ? Json() : Json(finding.holder)},
+          {"process", finding.process.empty() ? Json() : Json(finding.process)},
           {"library_line", json_of(finding.library_line)},
           {"ramp", json_of(finding.ramp)},
           {"possible_cycle", json_of(finding.possible_cycle)}};
@@ -92,7 +93,7 @@ std::string headline_of(const GrowthReport& report) {
     case GrowthVerdict::inconclusive: break;
   }
   if (report.steps() >= detail::fewest_steps && detail::results_of(report).balance)
-    return fmt::format("inconclusive: what followed step {} could not be judged", report.steps());
+    return fmt::format("inconclusive after {} steps: a part of the job could not be judged", report.steps());
   return fmt::format("too few steps to judge: {}", report.steps());
 }
 
@@ -175,17 +176,22 @@ std::string GrowthReport::to_json() const {
 }
 
 std::string to_string(const GrowthReport& report) {
-  std::string text = headline_of(report) + "\n";
-  if (report.steps() == 0) return text;
   const auto& balance = detail::results_of(report).balance;
+  std::string text = headline_of(report) +
+                     (balance && !balance->process.empty() && report.verdict() != GrowthVerdict::inconclusive
+                          ? ", in " + balance->process
+                          : "") +
+                     "\n";
+  if (report.steps() == 0) return text;
   if (balance && balance->forecast) text += "  " + to_string(*balance->forecast) + "\n";
   for (const std::string& note : report.notes()) text += "  " + note + "\n";
-  if (!report.per_step().foreign_bytes)
+  if (!report.per_step().foreign_bytes && (!balance || balance->resident))
     text += "  the heap is unavailable here, so a leak outside the ledger would not show\n";
-  for (const Finding& finding : report.findings()) text += "\n" + to_string(finding);
+  for (const Finding& finding : detail::folded(report.findings())) text += "\n" + to_string(finding);
   if (report.grows() && report.findings().empty()) {
     text += "  no holder was identified: tracing was off, or the loop ended too soon\n";
   }
+  if (balance && !balance->resident && report.breakdown().live() == 0) return text;  // it was never captured
   if (balance) {
     const std::string parts = to_string(report.breakdown());
     return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" +

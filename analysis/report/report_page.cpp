@@ -38,6 +38,7 @@ PageFinding page_finding(const Finding& finding) {
                        .fix = finding.fix,
                        .frees = what_it_frees(finding)};
   if (!finding.holder.empty()) shown.meaning += ", by " + finding.holder;
+  if (!finding.process.empty()) shown.meaning += ", in " + finding.process;
   if (finding.library_line) shown.meaning += ", through " + short_name(*finding.library_line);
   for (const SourceLine& line : finding.lines) shown.lines.push_back(short_name(line));
   if (!finding.lines.empty()) shown.excerpt = excerpt_around(finding.lines[0]);
@@ -96,7 +97,7 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
 }  // namespace detail
 
 std::string GrowthReport::to_html() const {
-  const std::vector<Finding>& found = findings();
+  const std::vector<Finding> found = detail::folded(findings());
   const detail::PageSection section = {
       .name = "your loop", .runs = {detail::page_run(*this, found)}, .lesson = found.empty() ? "" : found[0].lesson};
   return detail::page_html({&section, 1});

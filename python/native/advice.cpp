@@ -57,6 +57,9 @@ std::string advice_for(Fix fix, Cause cause) {
     case Fix::copy_shared:
       return "store its .clone() there, which is ordinary memory. Until then the job ends in \"Too many open files\".";
     case Fix::close_files: return "close each file or socket once it has been used, as a `with` block does.";
+    case Fix::pack_items:
+      return "pack it into one block that has no Python objects: a NumPy array of numbers or of fixed-width strings, a "
+             "tensor, or an Arrow table. The workers then share one copy.";
     case Fix::free_in_operation:
     case Fix::search_own_heap: break;
   }
@@ -66,19 +69,14 @@ std::string advice_for(Fix fix, Cause cause) {
 
 }  // namespace
 
-Finding with_advice(detail::Diagnosis diagnosis) {
-  diagnosis.finding.fix = advice_for(diagnosis.fix, diagnosis.finding.cause);
-  diagnosis.finding.lesson = detail::lesson_for(diagnosis.fix);
-  return std::move(diagnosis.finding);
-}
-
-GrowthReport report_of(detail::Verdict verdict, detail::Results results) {
-  for (detail::Verdict::Charge& each : verdict.charges)
-    results.findings.push_back(with_advice(std::move(each.diagnosis)));
-  results.conclusive = verdict.judgement.verdict != GrowthVerdict::inconclusive && results.samples &&
-                       results.samples->log().steps() >= detail::fewest_steps;
-  results.balance = std::make_shared<detail::Balance>(std::move(verdict.balance));
-  return make_report(std::move(verdict.judgement), std::move(results));
+detail::Account account_of(detail::Verdict verdict, std::int64_t steps) {
+  detail::Account account = {.steps = steps, .judgement = std::move(verdict.judgement), .balance = verdict.balance};
+  for (auto& [diagnosis, is_certain] : verdict.charges) {
+    diagnosis.finding.fix = advice_for(diagnosis.fix, diagnosis.finding.cause);
+    diagnosis.finding.lesson = detail::lesson_for(diagnosis.fix);
+    account.charges.push_back({std::move(diagnosis.finding), is_certain});
+  }
+  return account;
 }
 
 }  // namespace tally::python

@@ -1,12 +1,11 @@
-// Fixes in words, for a PyTorch script.
+// Each fix in Python's words.
 #pragma once
 
 #include "tally/analysis/balance/verdict.h"
-#include "tally/analysis/report/report.h"
+#include "tally/analysis/job/account.h"
 
 namespace tally::python {
 
-Finding with_advice(detail::Diagnosis diagnosis);
-GrowthReport report_of(detail::Verdict verdict, detail::Results results);
+detail::Account account_of(detail::Verdict verdict, std::int64_t steps);
 
 }  // namespace tally::python

@@ -1,8 +1,10 @@
 #include "capture.h"
 
+#include "pause.h"
 #include "tally/analysis/balance/names.h"
 #include "tally/analysis/balance/remainder.h"
 #include "tally/analysis/growth/floor.h"
+#include "tally/engine/core/fail.h"
 
 namespace tally::python {
 namespace {
@@ -94,9 +96,12 @@ std::map<HolderId, std::vector<Spot>> Capturer::spots_on(Walk& walk, const detai
 }
 
 std::vector<std::string> ways_to(Host& host, nb::handle targets) {
+  const Pause pause(host, std::chrono::minutes(1));
+  if (!pause.holds())
+    detail::fail("who_holds", "expected the other threads to pause, got one that stays in native code");
   GraphMemory memory;
   Walk walk(host, memory, {}, targets);
-  walk.from_the_script(nb::none(), nb::tuple());
+  walk.from_the_script(nb::dict(), nb::tuple());
   walk.from_the_rest();
 
   // One way from each root will do: an optimizer has one to every parameter.

@@ -1,8 +1,13 @@
 #include "frames.h"
 
 #include <frameobject.h>
+#include <pthread.h>
 #if PY_MINOR_VERSION == 11
 #include <internal/pycore_frame.h>
+#elif PY_MINOR_VERSION >= 15
+#define Py_BUILD_CORE
+#include <internal/pycore_frame.h>
+#include <internal/pycore_interpframe_structs.h>
 #endif
 
 namespace tally::python {
@@ -14,7 +19,7 @@ template <class Test>
 bool any_thread(const Test& test) {
   for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
        thread = PyThreadState_Next(thread)) {
-    if (test(thread->c_tracefunc)) return true;
+    if (test(thread)) return true;
   }
   return false;
 }
@@ -75,6 +80,22 @@ nb::object variable_of(nb::handle frame, [[maybe_unused]] std::size_t index, [[m
 #endif
 }
 
+std::vector<nb::object> lists_in_loops([[maybe_unused]] nb::handle frame) {
+  std::vector<nb::object> lists;
+#if PY_MINOR_VERSION >= 15
+  // On the stack, a loop is its list and then its index. The two low bits of each say what it is.
+  constexpr std::uintptr_t tag = 3, index = 3;
+  const _PyInterpreterFrame* data = as_frame(frame)->f_frame;
+  const _PyStackRef* each = data->localsplus + reinterpret_cast<PyCodeObject*>(code_of(frame).ptr())->co_nlocalsplus;
+  for (; data->stackpointer && each + 1 < data->stackpointer; ++each) {
+    auto* object = reinterpret_cast<PyObject*>(each->bits & ~tag);
+    if ((each[1].bits & tag) == index && (each->bits & tag) != index && object && PyList_CheckExact(object))
+      lists.push_back(nb::borrow(object));
+  }
+#endif
+  return lists;
+}
+
 std::uint64_t stack_key() {
   constexpr int deepest = 16;
   constexpr std::uint64_t prime = 0x100000001b3;
@@ -103,13 +124,38 @@ void trace_all_threads(Py_tracefunc function) {
 }
 
 bool trace_new_threads(Py_tracefunc function) {
-  if (!any_thread([](Py_tracefunc current) { return !current; })) return false;
+  if (!any_thread([](PyThreadState* thread) { return !thread->c_tracefunc; })) return false;
   trace_all_threads(function);
   return true;
 }
 
 bool is_traced_by_another(Py_tracefunc ours) {
-  return any_thread([&](Py_tracefunc current) { return current && current != ours; });
+  return any_thread([&](PyThreadState* thread) { return thread->c_tracefunc && thread->c_tracefunc != ours; });
+}
+
+void profile_all_threads(Py_tracefunc function) {
+#if PY_MINOR_VERSION >= 12
+  PyEval_SetProfileAllThreads(function, nullptr);
+#else
+  any_thread([&](PyThreadState* thread) {
+    if (_PyEval_SetProfile(thread, function, nullptr) < 0) PyErr_Clear();
+    return false;
+  });
+#endif
+}
+
+bool is_profiled() {
+  return any_thread([](PyThreadState* thread) { return thread->c_profilefunc != nullptr; });
+}
+
+long native_id_of(PyThreadState* thread) {
+#if PY_MINOR_VERSION >= 11
+  return static_cast<long>(thread->native_thread_id);
+#else
+  // The kernel's clock for a thread is made from its number.
+  clockid_t clock = 0;
+  return pthread_getcpuclockid(thread->thread_id, &clock) == 0 ? ~(clock >> 3) : 0;
+#endif
 }
 
 }  // namespace tally::python

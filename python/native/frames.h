@@ -20,6 +20,9 @@ std::vector<nb::object> variable_names(nb::handle code);
 // Invalid if it is unbound. `index` is its place among those names.
 nb::object variable_of(nb::handle frame, std::size_t index, nb::handle name);
 
+// The lists that its running `for` loops hold with no iterator, as they do from Python 3.15.
+std::vector<nb::object> lists_in_loops(nb::handle frame);
+
 // Equal for equal call stacks.
 std::uint64_t stack_key();
 
@@ -29,5 +32,10 @@ void trace_all_threads(Py_tracefunc function);
 bool trace_new_threads(Py_tracefunc function);
 // Whether a debugger or a coverage tool is tracing, which ours must not replace.
 bool is_traced_by_another(Py_tracefunc ours);
+void profile_all_threads(Py_tracefunc function);
+bool is_profiled();
+
+// The kernel's number for it, or 0.
+long native_id_of(PyThreadState* thread);
 
 }  // namespace tally::python

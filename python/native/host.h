@@ -36,6 +36,8 @@ class Host {
            PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type.ptr())) != 0;
   }
 
+  bool is_in_a_trace() const { return reader.attr("is_tracing")().is(Py_True); }
+
   Owner owner_of_code(nb::handle code) {
     const nb::handle file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
     if (const auto known = owners_.find(file.ptr()); known != owners_.end()) return known->second.second;
@@ -64,7 +66,8 @@ class Host {
   }
 
   nb::object reader, sources, tensor_type;
-  bool collector_is_on = true;  // as the script has set it
+  std::string standard_library = nb::cast<std::string>(sources.attr("standard"));  // its folder
+  bool collector_is_on = true;                                                     // as the script has set it
 
  private:
   std::set<std::string, std::less<>> sized_packages_;

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "frames.h"
+#include "pause.h"
 #include "quiet.h"
 #include "tally/analysis/balance/diagnosis.h"
 
 namespace tally::python {
 namespace {
 
-// A thread has one trace function, which serves every monitor.
 std::vector<LineTracer*>& tracers() {
   static auto& all = *new std::vector<LineTracer*>;
   return all;
@@ -44,6 +44,13 @@ bool starts_a_thread(nb::handle code) {
   const auto* raw = reinterpret_cast<PyCodeObject*>(code.ptr());
   return PyUnicode_CompareWithASCIIString(raw->co_name, "start") == 0 &&
          text_of(raw->co_filename).ends_with("/threading.py");
+}
+
+// A pool's loop is Python's own, and each of its rounds is a call of the user's function.
+bool is_a_pools(nb::handle frame) {
+  const std::string file = frame.is_valid() ? text_of(code_of(frame).attr("co_filename")) : "";
+  return file.ends_with("/multiprocessing/pool.py") || file.ends_with("/futures/thread.py") ||
+         file.ends_with("/futures/process.py");
 }
 
 // A module that is being imported has loops, but no steps.
@@ -81,7 +88,11 @@ void LineTracer::update_tracing() {
   }
   std::erase(tracers(), this);
   positions_.clear();
-  if (tracers().empty() && is_available()) trace_all_threads(nullptr);
+  stop_if_idle();
+}
+
+void LineTracer::stop_if_idle() {
+  if (tracers().empty() && !Pause::is_on() && !is_traced_by_another(trace)) trace_all_threads(nullptr);
 }
 
 void LineTracer::replace_probes(const std::function<bool(const Probe&)>& is_dropped, std::vector<Probe> added) {
@@ -179,6 +190,7 @@ void LineTracer::put_stores_into(detail::Recording& recording) const {
 
 int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
   if (what != PyTrace_CALL && what != PyTrace_LINE && what != PyTrace_RETURN) return 0;
+  Pause::wait_here();
   for (std::size_t i = 0; i < tracers().size(); ++i) {
     LineTracer& tracer = *tracers()[i];
     if (tracer.is_busy_ || Quiet::is_active()) continue;
@@ -210,6 +222,7 @@ void LineTracer::event(nb::handle frame, int what) {
   const Quiet quiet(false);
   if (on_loop && ++loop_events_ > most_loop_events) {
     on_loop = nullptr;
+    has_lost_count = true;
     return update_tracing();
   }
   // The loop may have ended. If it has only long steps, the next capture tries again with more patience.
@@ -222,7 +235,7 @@ void LineTracer::event(nb::handle frame, int what) {
   const Owner owner = host_.owner_of_code(code);
   // A thread that begins and ends within one line is never traced, and its store would be put down to that line.
   if (what == PyTrace_CALL && owner == Owner::hidden && starts_a_thread(code)) thread_started_in_ = step_;
-  if (owner == Owner::hidden || (owner == Owner::library && probes_.empty())) return;
+  if (owner == Owner::hidden || (owner == Owner::library && probes_.empty()) || host_.is_in_a_trace()) return;
 
   PyThreadState* thread = PyThreadState_Get();
   const Position last = positions_[thread];
@@ -235,8 +248,10 @@ void LineTracer::event(nb::handle frame, int what) {
   const nb::object next = what == PyTrace_RETURN ? visible_frame(caller_of(frame)) : nb::borrow(frame);
   const Position now = next.is_valid() ? Position{line_of(next), next.ptr()} : Position();
   positions_[thread] = now;
-  if (on_loop && what == PyTrace_LINE && owner == Owner::user && last.frame == now.frame && now.line < last.line &&
-      !is_importing(frame)) {
+  if (!on_loop || owner != Owner::user) return;
+  const bool comes_round = what == PyTrace_LINE ? last.frame == now.frame && now.line < last.line
+                                                : what == PyTrace_CALL && is_a_pools(caller_of(frame));
+  if (comes_round && !is_importing(frame)) {
     const auto callback = on_loop;  // it may clear itself
     callback(reinterpret_cast<std::uintptr_t>(code.ptr()) * 31 + now.line);
   }
@@ -297,6 +312,14 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
     return;
   }
 
+  // A tensor's size and version are plain numbers, but another thread's operation may replace its gradient or node.
+  std::optional<Pause> pause;
+  const auto may_follow_pointers = [&] {
+    return !has_several_threads || pause.has_value() || pause.emplace(host_, std::chrono::milliseconds(20)).holds();
+  };
+  if (probe.place.kind == Place::Kind::gradient && !may_follow_pointers()) return void(probe.is_stale = true);
+  if (std::exchange(probe.is_stale, false)) line = 0;
+
   const nb::object value = value_of(probe);
   const auto address = reinterpret_cast<std::uintptr_t>(value.ptr());
   const std::int64_t state = state_of(probe, value), before = std::exchange(probe.state, state);
@@ -307,7 +330,8 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
   if (line <= 0 || !value.is_valid() || value.is_none()) return;
   if (probe.measure == Probe::history) {
     // Of `mean.mul_(0.9)` and `mean.add_(x)`, the one that joins new history to the old. A number has none.
-    const int inputs = host_.is_tensor(value) ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 0;
+    const int inputs =
+        host_.is_tensor(value) && may_follow_pointers() ? nb::cast<int>(host_.reader.attr("inputs_of")(value)) : 0;
     if (inputs > 0) blame(probe, frame, line, inputs > 1 ? enlarged : refilled);
   } else if (probe.measure != Probe::size) {
     blame(probe, frame, line, probe.measure == Probe::arrival ? filled_in : replaced);
@@ -337,6 +361,7 @@ void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank
   if (is_stopping_) return;  // another thread has meanwhile begun a new run
   Case& known = cases_[probe.holder];
   if (!known.store || known.rank < rank) known.seen_at = step_;
+  has_new_line |= step_ < known.seen_at + steps_to_trace;
   known.store = std::move(store);
   known.rank = rank;
 }

@@ -33,6 +33,13 @@ class LineTracer {
   // While this is set, it is called as each loop of the user's comes round.
   std::function<void(std::uint64_t key)> on_loop;
   void update_tracing();
+  bool has_lost_count = false;  // of those loops, which had too many lines
+  bool has_new_line = false;
+  bool has_several_threads = false;  // that run a model
+
+  // A thread has one trace function, which serves every monitor, and pauses.
+  static int trace(PyObject* unused, PyFrameObject* frame, int what, PyObject* argument);
+  static void stop_if_idle();
 
  private:
   // Of several lines, the one with the highest rank is blamed, and of those the last.
@@ -53,13 +60,13 @@ class LineTracer {
     std::uintptr_t address = 0;
     std::int64_t state = 0;
     std::int64_t largest = 0;  // size so far: to take an item out and put one back counts for less
+    bool is_stale = false;     // it could not be read after the last line
   };
   struct Position {
     int line = 0;
     const void* frame = nullptr;
   };
 
-  static int trace(PyObject* unused, PyFrameObject* frame, int what, PyObject* argument);
   bool is_available() const;
   bool is_done(const Case& known) const;
   void event(nb::handle frame, int what);

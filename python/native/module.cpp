@@ -1,9 +1,13 @@
 // tallygrad._native. tallygrad/_native.pyi lists what it has.
 #include <nanobind/stl/vector.h>
+#include <sys/prctl.h>
+
+#include <csignal>
 
 #include "advice.h"
 #include "quiet.h"
 #include "snapshot.h"
+#include "tally/analysis/job/job.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/error.h"
 #include "tally/engine/core/file.h"
@@ -24,49 +28,92 @@ NB_MODULE(_native, module) {
       .def("to_html", &GrowthReport::to_html)
       .def("to_text", [](const GrowthReport& report) { return to_string(report); });
 
+  using detail::Account, detail::ProcessTree, detail::Job;
+  nb::class_<Account>(module, "Account")
+      .def(nb::init())
+      .def("report", detail::report_of)
+      .def("to_json", [](const Account& account) { return to_json(account); })
+      .def_prop_rw(
+          "process", [](const Account& account) { return account.balance.process; },
+          [](Account& account, const std::string& name) { account.balance.process = name; })
+      .def_prop_ro("has_findings", [](const Account& account) { return !account.charges.empty(); })
+      .def_rw("unwatched", &Account::unwatched)
+      .def_rw("has_failed", &Account::has_failed)
+      .def_rw("is_final", &Account::is_final);
+
+  nb::class_<ProcessTree>(module, "ProcessTree").def(nb::init<int>()).def("adopt", &ProcessTree::adopt);
+
+  nb::class_<Job>(module, "Job")
+      .def(nb::init())
+      .def("take",
+           [](Job& job, int process, const std::string& json) { return job.take(process, detail::account_from(json)); })
+      .def("meter",
+           [](Job& job, double seconds, ProcessTree& tree) {
+             const std::vector<detail::Relative> alive = tree.read();
+             job.take(seconds, alive);
+             nb::list ids;
+             for (const detail::Relative& each : alive) ids.append(each.id);
+             return ids;
+           })
+      .def("account", &Job::account);
+
   nb::class_<Watcher>(module, "Watcher")
       .def("__init__",
            [](Watcher* watcher, nb::object reader, nb::object sources, double allowed, std::vector<std::string> ignored,
               bool is_strict) {
              new (watcher) Watcher(std::move(reader), std::move(sources), {allowed, std::move(ignored), is_strict});
            })
-      .def("event", [](Watcher& watcher, int kind) { return watcher.event(static_cast<Event>(kind)); })
+      .def(
+          "event",
+          [](Watcher& watcher, int kind, nb::handle callee) { return watcher.event(static_cast<Event>(kind), callee); },
+          nb::arg(), nb::arg().none())
       .def("note_input", &Watcher::note_input)
       .def("watch_plain_loops", &Watcher::watch_plain_loops)
       .def("look", &Watcher::look)
       .def("close", &Watcher::close)
-      .def("take_news", &Watcher::take_news)
-      .def("report", &Watcher::report)
+      .def("note_copy", &Watcher::note_copy, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("account", &Watcher::account)
       .def("recording", &Watcher::recording)
-      .def("names_past_the_cap", &Watcher::names_past_the_cap)
       .def_prop_ro("steps", &Watcher::steps)
-      .def_prop_ro("has_news", &Watcher::has_news)
-      .def_prop_ro("is_cut_short", &Watcher::is_cut_short)
       .def_prop_ro("failure", &Watcher::failure)
       .def_rw("last_step", &Watcher::last_step)
-      .def_rw("step_function", &Watcher::step_function);
+      .def_rw("is_spared", &Watcher::is_spared)
+      .def_ro("roots", &Watcher::roots);
 
   module.def("ways_to", [](nb::object reader, nb::object sources, nb::handle targets) {
     Host host(std::move(reader), std::move(sources));
     const Quiet quiet;
     return ways_to(host, targets);
   });
-  module.def("attributes_of", [](nb::handle object) {
-    PyObject* own = dictionary_of(object.ptr());
-    return own ? nb::steal(PyDict_Copy(own)) : nb::dict();
+  module.def(
+      "attributes_of",
+      [](nb::handle object) {
+        PyObject* own = dictionary_of(object.ptr());
+        return own ? nb::steal(PyDict_Copy(own)) : nb::dict();
+      },
+      nb::arg().none());
+  // Evenly spaced. To step through a dictionary in Python would write to every item, and so copy shared pages.
+  module.def("some_entries", [](nb::handle dictionary, Py_ssize_t count) {
+    nb::list found;
+    PyObject *key = nullptr, *value = nullptr;
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      Py_ssize_t at = i * PyDict_Size(dictionary.ptr()) / count;
+      if (PyDict_Next(dictionary.ptr(), &at, &key, &value))
+        found.append(nb::make_tuple(nb::handle(key), nb::handle(value)));
+    }
+    return found;
   });
+  module.def("end_others_quiet", Quiet::end_others);
+  module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
   module.def("replay", [](const std::string& json, bool is_strict) {
     const detail::Recording recording = detail::recording_from(json);
-    detail::SampleLog steps;
-    while (steps.steps() < recording.steps) steps.add({});
-    return report_of(judge(recording, {.is_strict = is_strict}), {.samples = std::make_shared<detail::Samples>(steps)});
+    return report_of(account_of(judge(recording, {.is_strict = is_strict}), recording.steps));
   });
   module.def("set_compiler_switch", [](nb::object function) { Quiet::set_compiler = function.release(); });
-  module.def("call_quietly", [](nb::handle function) {
+  module.def("call_quietly", [](nb::handle function, const nb::args& arguments) {
     const Quiet quiet;
-    return function();
+    return function(*arguments);
   });
-  module.def("empty_report", [] { return report_of({}, {}); });
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("check_writable",
              [](const std::string& path, const std::string& flag) { detail::check_writable(path, flag.c_str()); });

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "host.h"
 
 namespace tally::python {
@@ -8,13 +10,14 @@ namespace tally::python {
 // and the garbage collector must not run the script's finalizers in the middle of it.
 class Quiet {
  public:
-  explicit Quiet(bool pause_collector = true) : collector_was_on_(pause_collector && PyGC_Disable() != 0) {
+  explicit Quiet(bool pause_collector = true) : pauses_collector_(pause_collector) {
+    if (pause_collector && pausers_++ == 0) collector_was_on_ = PyGC_Disable() != 0;
     if (depth_++ > 0 || !set_compiler.is_valid()) return;
     compiler_ = set_compiler(nb::none());
   }
   ~Quiet() {
     --depth_;
-    if (collector_was_on_) PyGC_Enable();
+    if (pauses_collector_ && --pausers_ == 0 && collector_was_on_) PyGC_Enable();
     if (!compiler_.is_valid() || compiler_.is_none()) return;
     const nb::error_scope keep_any_error;
     Py_XDECREF(PyObject_CallOneArg(set_compiler.ptr(), compiler_.ptr()));
@@ -23,11 +26,19 @@ class Quiet {
   Quiet& operator=(const Quiet&) = delete;
 
   static bool is_active() { return depth_ > 0; }
+  // As the script has set it.
+  static bool collector_is_on() { return pausers_ > 0 ? collector_was_on_ : PyGC_IsEnabled() != 0; }
+  // After a fork, for the threads that it has left behind.
+  static void end_others() {
+    if (depth_ == 0 && std::exchange(pausers_, 0) > 0 && collector_was_on_) PyGC_Enable();
+  }
   static inline nb::handle set_compiler;  // Dynamo's set_eval_frame, which returns the callback that it replaced
 
  private:
   static inline thread_local int depth_ = 0;
-  bool collector_was_on_;
+  static inline int pausers_ = 0;  // in all threads
+  static inline bool collector_was_on_ = false;
+  bool pauses_collector_;
   nb::object compiler_;
 };
 

@@ -15,9 +15,9 @@ using detail::VertexId, detail::VertexIds;
 
 nb::object module_name(nb::handle globals) {
   PyObject* name = PyDict_GetItemString(globals.ptr(), "__name__");
-  return name && PyUnicode_CheckExact(name) && PyUnicode_CompareWithASCIIString(name, "__main__") != 0
-             ? nb::borrow(name)
-             : nb::object(nb::str(""));
+  const auto is = [&](const char* text) { return PyUnicode_CompareWithASCIIString(name, text) == 0; };
+  return name && PyUnicode_CheckExact(name) && !is("__main__") && !is("__mp_main__") ? nb::borrow(name)
+                                                                                     : nb::object(nb::str(""));
 }
 
 nb::object qualified(nb::handle module, nb::handle name) {
@@ -140,6 +140,7 @@ void Walk::from_frames(const std::vector<nb::object>& frames) {
     const Owner owner = host_.owner_of_code(code_of(frame));
     is_inside |= owner == Owner::user;
     if (owner == Owner::hidden && nb::cast<bool>(host_.sources.attr("is_ours")(code_of(frame)))) continue;
+    for (const nb::object& each : lists_in_loops(frame)) iterators_.push_back(nb::iter(each));
     is_inside ? from_roots(variables_of(frame)) : outer_frames_.push_back(frame);
   }
 }
@@ -175,7 +176,7 @@ void Walk::finish() {
   } while (!waiting_.empty() || !bounded_.empty() || graphs.has_waiting());
 }
 
-void Walk::from_the_script(nb::handle step_function, nb::handle frames) {
+void Walk::from_the_script(nb::handle given, nb::handle frames) {
   // A library's globals are roots of their own, later.
   PyObject *const modules = PyImport_GetModuleDict(), *module = nullptr;
   visited_.insert(modules);
@@ -193,7 +194,7 @@ void Walk::from_the_script(nb::handle step_function, nb::handle frames) {
   for (const nb::handle each : host_.sources.attr("modules")())
     from_names(module_name(PyModule_GetDict(each.ptr())), PyModule_GetDict(each.ptr()));
   for (const auto& stack : stacks) from_frames(stack);
-  from_roots({{Edge::global, nb::str(""), {.name = nb::str("step")}, nb::borrow(step_function)}});
+  from_names(nb::str(""), given);
   finish();
 }
 
@@ -207,6 +208,8 @@ void Walk::from_the_rest() {
     from_classes();
   }
   for (const nb::object& frame : outer_frames_) from_roots(variables_of(frame));
+  finish();
+  for (const nb::object& each : iterators_) reach(no_path, {.edge = Edge::unexplained}, each);
   finish();
   // What a target itself holds is explained, and is no way to it.
   const std::set<PathId> ways = ways_to_targets;

@@ -15,8 +15,8 @@ class Walk {
   // objects, or to the memory of one that is a tensor.
   Walk(Host& host, GraphMemory& memory, std::unordered_set<PathKey> traced = {}, nb::handle targets = {});
 
-  // The roots, in roots.cpp. `frames` are of a script that has ended.
-  void from_the_script(nb::handle step_function, nb::handle frames);
+  // The roots, in roots.cpp. `given` names more of them, and `frames` are of a script that has ended.
+  void from_the_script(nb::handle given, nb::handle frames);
   void from_the_rest();
 
   Scratch scratch;
@@ -76,7 +76,7 @@ class Walk {
   std::unordered_set<const void*> targets_;
   std::pmr::deque<Item> waiting_, bounded_;
   std::pmr::deque<nb::object> kept_;  // what the walk itself has made, so that no address is used twice
-  std::vector<nb::object> classes_, outer_frames_, target_objects_;
+  std::vector<nb::object> classes_, outer_frames_, iterators_, target_objects_;
   AddressSet visited_, accounted_, storages_, with_history_;
   std::unordered_map<PathId, Tally> last_read_;
   bool is_far_ = false;

@@ -3,9 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
+
+#include <fmt/ranges.h>
 
 #include "advice.h"
 #include "frames.h"
+#include "pause.h"
 #include "quiet.h"
 #include "tally/analysis/balance/names.h"
 #include "tally/engine/core/bytes.h"
@@ -25,7 +29,6 @@ Watcher::Watcher(nb::object reader, nb::object sources, detail::Tolerance tolera
 
 void Watcher::restart() {
   run_ = {detail::Schedule(tolerance_.is_strict)};
-  run_.timeline.add({});
   tracer_.forget();
 }
 
@@ -33,7 +36,7 @@ void Watcher::watch_plain_loops(nb::object after_round) {
   const Quiet quiet;
   is_preparing_ = true;
   tracer_.on_loop = [this, after_round = std::move(after_round)](std::uint64_t key) {
-    if (tick(Event::loop, key)) after_round();
+    if (tick(Event::loop, key) && (run_.has_news || is_closed_)) after_round();
   };
   tracer_.update_tracing();
 }
@@ -41,7 +44,7 @@ void Watcher::watch_plain_loops(nb::object after_round) {
 void Watcher::close() {
   is_closed_ = true;
   tracer_.stop();
-  step_function = nb::none();
+  roots.clear();
 }
 
 void Watcher::fail(const std::exception& error) {
@@ -52,7 +55,7 @@ void Watcher::fail(const std::exception& error) {
 void Watcher::guarded(const std::function<void()>& work) {
   is_busy_ = true;
   try {
-    host_.collector_is_on = PyGC_IsEnabled() != 0;
+    host_.collector_is_on = Quiet::collector_is_on();
     const Quiet quiet;
     work();
   } catch (const nb::python_error& error) {
@@ -65,15 +68,22 @@ void Watcher::guarded(const std::function<void()>& work) {
   is_busy_ = false;
 }
 
-bool Watcher::event(Event kind) {
-  if (is_closed_ || is_busy_ || Quiet::is_active()) return false;
+bool Watcher::event(Event kind, nb::handle module) {
+  Pause::wait_here();
+  if (is_busy_ || Quiet::is_active() || (is_closed_ && steps() < last_step)) return false;
   if (std::exchange(is_preparing_, false)) {
     const Quiet quiet;
     tracer_.stop();
     restart();
   }
-  run_.recording.backwards += kind >= Event::backward;  // a step that marks itself may well have one
-  return tick(kind, kind == Event::manual ? 1 : stack_key()) && (run_.has_news || is_closed_ || steps() >= last_step);
+  run_.recording.backwards += kind == Event::backward || kind == Event::manual;  // which may well have one
+  if (!first_thread_) first_thread_ = PyThreadState_Get();
+  tracer_.has_several_threads |= first_thread_ != PyThreadState_Get();
+  is_spared &= kind != Event::backward;
+  const std::uint64_t key = kind >= Event::fetch ? 1 : stack_key();
+  if (kind == Event::module && !rounds_.begins_one(key, module)) return false;
+  if (is_closed_) return run_.clock.tick(kind, key);  // the script was told to stop, and goes on
+  return tick(kind, key) && (run_.has_news || is_closed_ || steps() >= last_step);
 }
 
 void Watcher::note_input(nb::handle arguments) {
@@ -85,7 +95,8 @@ void Watcher::note_input(nb::handle arguments) {
 }
 
 bool Watcher::tick(Event kind, std::uint64_t key) {
-  if (is_closed_ || is_busy_ || !run_.clock.tick(kind, key)) return false;
+  if (is_closed_ || is_busy_ || (kind == Event::manual && host_.is_in_a_trace()) || !run_.clock.tick(kind, key))
+    return false;
   if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
   const std::int64_t step = ++run_.recording.steps;
   if (step == 1) run_.started = std::chrono::steady_clock::now();
@@ -94,13 +105,21 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
   if (schedule.wants_capture() || schedule.wants_meters() || tracer_.has_probes()) {
     guarded([&] {
       tracer_.begin_step(step);
-      if ((schedule.wants_meters() && schedule.take_meters(read_meters())) || schedule.wants_capture())
+      run_.has_news |= std::exchange(tracer_.has_new_line, false);
+      bool has_risen = false;
+      if (schedule.wants_meters()) {
+        const Meters meters = read_meters();
+        has_risen = schedule.take_meters(meters);
+        is_spared = is_spared && !run_.alarm.rings(step, meters);
+      }
+      if (is_spared) {
+        run_.has_news |= std::has_single_bit(static_cast<std::uint64_t>(step)) || step == detail::fewest_steps;
+      } else if ((has_risen || schedule.wants_capture()) && step >= run_.retry_at) {
         capture(false, false, nb::tuple());
+      }
     });
   }
   run_.input.reset();
-  run_.totals.add(run_.sample);
-  if (run_.timeline.wants(step)) run_.timeline.add({step, run_.parts});
   return true;
 }
 
@@ -111,7 +130,7 @@ void Watcher::look(bool is_last, nb::handle frames) {
     if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true)) return;
     run_.recording.drop_last_look();
   }
-  run_.recording.is_cut_short = is_preparing_ && !tracer_.on_loop;
+  run_.recording.is_cut_short = is_preparing_ && tracer_.has_lost_count;
   guarded([&] { capture(true, is_last, frames); });
 }
 
@@ -142,17 +161,21 @@ std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   }
 
   Walk walk(host_, run_.capturer.graphs, std::move(traced));
-  walk.from_the_script(step_function, frames);
+  walk.from_the_script(roots, frames);
   for (PathId id = 0; id < walk.paths.size(); ++id) look.reached += walk.paths[id].tally;
   // Reading a graph makes objects for what it has saved, and those count on both sides.
   look.reached_tensors = walk.tensors - (Py_REFCNT(host_.tensor_type.ptr()) - look.meters.tensors.value_or(0));
   look.reached_blocks = walk.blocks;
   if (!look.is_last) {
-    run_.parts = walk.parts;
+    MemorySample sample = {walk.parts.live(), 0, look.reached.nodes, look.reached.objects, look.meters.heap_used};
+    if (sample.foreign_bytes) *sample.foreign_bytes -= walk.parts.live() - look.reached.device_bytes;
+    auto& points = run_.points;
+    constexpr std::int64_t across_the_page = 32;
+    if (points.size() > 1 && across_the_page * (points.back().step - points.end()[-2].step) < look.step)
+      points.pop_back();
+    points.push_back({look.step, sample, walk.parts});
     run_.bytes_by_device = walk.bytes_by_device;
   }
-  run_.sample = {walk.parts.live(), 0, look.reached.nodes, look.reached.objects, look.meters.heap_used};
-  if (run_.sample.foreign_bytes) *run_.sample.foreign_bytes -= walk.parts.live() - look.reached.device_bytes;
   const std::int64_t work = walk.work;
 
   look.is_whole = run_.schedule.wants_whole(look, host_.collector_is_on, is_final);
@@ -175,6 +198,12 @@ std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
 void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   detail::Recording& recording = run_.recording;
   const auto began = std::chrono::steady_clock::now();
+  run_.has_news = true;
+  // A long backward needs more patience. A thread that never leaves native code must not stall the job at every step.
+  const Pause pause(host_, std::chrono::seconds(1 << std::min<std::int64_t>(run_.missed, 3)));
+  run_.missed = pause.holds() ? 0 : run_.missed + 1;
+  run_.retry_at = steps() << std::min<std::int64_t>(run_.missed, 3);
+  if (!pause.holds() || is_closed_) return;
   Look look = {.step = steps() + (is_last ? 1 : 0),
                .seconds = std::chrono::duration<double>(began - run_.started).count(),
                .is_training = !is_last && run_.clock.kind() >= Event::backward,
@@ -196,8 +225,6 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
     outcome.has_new_suspect |= run_.ever_suspect.insert(rise.holder).second && !is_far;
   }
   run_.schedule.captured(look, outcome);
-  run_.has_news =
-      !is_last && (!told_.empty() || std::ranges::any_of(run_.verdict.charges, &detail::Verdict::Charge::is_certain));
 
   run_.started += std::chrono::steady_clock::now() - began;  // the forecast is of the job's own time
   // The first walk, and one of the whole process, fill caches for good. What the others leave is less than what other
@@ -209,66 +236,69 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   run_.own_blocks += read_blocks() - look.meters.blocks.value_or(0);
 }
 
+void Watcher::note_copy(const std::string& holder, nb::handle store, std::int64_t items, std::int64_t bytes) {
+  std::vector<detail::Copy>& copies = run_.recording.copies;
+  std::erase_if(copies, [&](const detail::Copy& each) { return each.holder == holder; });
+  copies.push_back({holder, host_.store_of(store), items, bytes, steps()});
+}
+
 // Where no store was seen, the source may suggest one.
-detail::Verdict Watcher::verdict_with_guesses() {
+void Watcher::guess_stores() {
   detail::Recording& recording = run_.recording;
   tracer_.put_stores_into(recording);
-  for (const Rise& rise : run_.verdict.suspects) {
-    detail::Holder& holder = recording.holders[rise.holder];
+  for (const Rise& rise : std::vector(run_.verdict.suspects)) {
     const std::vector<const detail::Holder*> way = way_to(recording, rise.holder);
     const auto named = std::find_if(way.rbegin(), way.rend(), [](const auto* each) { return each->edge < Edge::key; });
-    if (holder.store || holder.is_far || named == way.rend() || rise.state == Rise::State::rising) continue;
-    holder.store = host_.store_of(host_.sources.attr("find_store")((*named)->name, (*named)->edge == Edge::attribute));
+    const detail::Holder& holder = recording.holders[rise.holder];
+    if (holder.store || holder.is_far || named == way.rend() || rise.state == Rise::State::rising ||
+        !run_.searched.insert(rise.holder).second)
+      continue;
+    auto store = host_.store_of(host_.sources.attr("find_store")((*named)->name, (*named)->edge == Edge::attribute));
+    recording.holders[rise.holder].store = std::move(store);
   }
-  return judge(recording, tolerance_);
 }
 
-GrowthReport Watcher::report() {
-  const Quiet quiet;
-  detail::Verdict verdict = verdict_with_guesses();
-  if (!failure_.empty() && verdict.charges.empty()) verdict.judgement.verdict = GrowthVerdict::inconclusive;
-  for (const auto& [device, bytes] : run_.bytes_by_device)
-    verdict.judgement.notes.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));
-  return report_of(std::move(verdict), {.samples = std::make_shared<detail::Samples>(run_.totals),
-                                        .breakdown = run_.parts,
-                                        .timeline = std::make_shared<detail::Timeline>(run_.timeline)});
-}
-
-std::vector<std::string> Watcher::take_news() {
-  const Quiet quiet;
-  run_.has_news = false;
-  const detail::Verdict verdict = verdict_with_guesses();
-  std::vector<std::string> news;
-  std::map<std::string, std::string> standing;
-  for (const auto& [diagnosis, is_certain] : verdict.charges) {
-    const Finding& finding = diagnosis.finding;
-    const auto is_the_same = [&](const auto& told) { return told.second == finding.holder; };
-    const std::string key = finding.lines.empty() ? finding.holder : detail::short_name(finding.lines[0]);
-    const bool was_told = told_.contains(key) || std::ranges::any_of(told_, is_the_same);
-    if (was_told || (is_certain && !is_closed_)) standing[key] = finding.holder;
-    if (was_told || !is_certain || is_closed_) continue;
-    const std::string whole =
-        to_string(report_of(verdict, {.samples = std::make_shared<detail::Samples>(run_.totals)}));
-    const auto& forecast = verdict.balance.forecast;
-    news.push_back(text("so far it {}\n{}{}", whole.substr(0, whole.find('\n')),
-                        forecast ? "  " + to_string(*forecast) + "\n" : "", to_string(with_advice(diagnosis))));
-  }
-  for (const auto& [key, holder] : told_) {
-    const auto is_the_same = [&name = holder](const auto& each) { return each.second == name; };
-    if (!standing.contains(key) && std::ranges::none_of(standing, is_the_same))
-      news.push_back(text("withdrawn: {}. That has stopped growing or been let go, so it is no leak", holder));
-  }
-  told_ = std::move(standing);
-  return news;
-}
-
-std::vector<std::string> Watcher::names_past_the_cap() const {
-  if (run_.capturer.graphs.capped_walks >= GraphMemory::most_capped_walks) return {"every name"};
-  std::vector<std::string> names;
+std::vector<std::string> Watcher::unwatched() const {
+  std::vector<std::string> parts, names;
   for (HolderId id = 0; id < run_.recording.holders.size(); ++id) {
     if (run_.recording.holders[id].capped_at > 0) names.push_back(short_name(run_.recording, id));
   }
-  return names;
+  if (run_.capturer.graphs.capped_walks >= GraphMemory::most_capped_walks) names = {"every name"};
+  if (!names.empty())
+    parts.push_back(fmt::format("the graph behind {}, once it was too deep to walk safely", fmt::join(names, ", ")));
+  if (!failure_.empty()) parts.push_back(text("all after step {}, where the watcher failed", steps()));
+  if (run_.recording.is_cut_short)
+    parts.push_back(text("the steps after {}, since the loop calls no module, loader or backward", steps()));
+  if (run_.missed > 0) parts.emplace_back("the last steps, since another thread never left native code");
+  return parts;
+}
+
+detail::Account Watcher::account() {
+  const Quiet quiet;
+  const bool was_busy = std::exchange(is_busy_, true);  // the search may let another thread run
+  const auto restore = [&](bool* is_busy) { *is_busy = was_busy; };
+  const std::unique_ptr<bool, decltype(restore)> guard(&is_busy_, restore);
+  run_.has_news = false;
+  guess_stores();
+  const bool is_judged = run_.verdict.suspects.empty() && !run_.recording.looks.empty() &&
+                         run_.recording.looks.back().step >= steps() && run_.recording.copies.empty();
+  detail::Account account = account_of(is_judged ? run_.verdict : judge(run_.recording, tolerance_), steps());
+  // A loop that was neither followed to its end nor captured is left to the meters outside the process.
+  if (is_preparing_ && tracer_.has_lost_count && run_.recording.looks.empty()) account = {};
+  using Steps = detail::Account::Steps;
+  account.kind = account.steps == 0                  ? Steps::none
+                 : is_preparing_                     ? Steps::of_plain_loops
+                 : run_.clock.kind() == Event::fetch ? Steps::of_a_worker
+                                                     : Steps::of_a_model;
+  for (detail::Account::Charge& each : account.charges) each.is_certain &= !is_preparing_;
+  account.points = run_.points;
+  account.unwatched = unwatched();
+  account.has_failed = !failure_.empty();
+  if ((account.has_failed || run_.missed > 0) && account.charges.empty())
+    account.judgement.verdict = GrowthVerdict::inconclusive;
+  for (const auto& [device, bytes] : run_.bytes_by_device)
+    account.judgement.notes.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));
+  return account;
 }
 
 }  // namespace tally::python

@@ -7,10 +7,11 @@
 #include "capture.h"
 #include "clock.h"
 #include "line_tracer.h"
+#include "rounds.h"
+#include "tally/analysis/balance/alarm.h"
 #include "tally/analysis/balance/schedule.h"
 #include "tally/analysis/balance/verdict.h"
-#include "tally/analysis/report/report.h"
-#include "tally/analysis/report/timeline.h"
+#include "tally/analysis/job/account.h"
 
 namespace tally::python {
 
@@ -19,10 +20,10 @@ class Watcher {
   Watcher(nb::object reader, nb::object sources, detail::Tolerance tolerance);
 
   // Returns whether the event ended a step that has news, or the last step, or the watch.
-  bool event(Event kind);
+  bool event(Event kind, nb::handle module);
   // The first tensor that a step passes to a module tells a longer batch from a leak.
   void note_input(nb::handle arguments);
-  // Until the first event, each loop of the user's counts as one, and `after_round` is called for its steps.
+  // Until the first event, each loop of the user's counts as one, and `after_round` is called when there is news.
   void watch_plain_loops(nb::object after_round);
   // Captures now. `is_last` if the script has ended, with the frames of its exception.
   void look(bool is_last, nb::handle frames);
@@ -30,15 +31,13 @@ class Watcher {
 
   std::int64_t steps() const { return run_.recording.steps; }
   const std::string& failure() const { return failure_; }
-  // Findings that have become certain since the last call, and earlier ones that no longer stand.
-  std::vector<std::string> take_news();
-  bool has_news() const { return run_.has_news; }
-  GrowthReport report();
-  std::vector<std::string> names_past_the_cap() const;
-  bool is_cut_short() const { return run_.recording.is_cut_short; }
+  // `holder` and `store` say which container a forked worker has copied so many bytes of.
+  void note_copy(const std::string& holder, nb::handle store, std::int64_t items, std::int64_t bytes);
+  detail::Account account();
   std::string recording() const { return to_json(run_.recording); }
 
-  nb::object step_function = nb::none();
+  nb::dict roots;          // the script's own objects that none of its variables need lead to
+  bool is_spared = false;  // from captures, until it grows or runs a backward
   std::int64_t last_step = INT64_MAX;
 
  private:
@@ -48,18 +47,16 @@ class Watcher {
     detail::Recording recording = {};
     Capturer capturer = {};
     Clock clock = {};
+    detail::Alarm alarm = {};
     detail::Verdict verdict = {};
-    std::set<HolderId> ever_suspect = {};
+    std::set<HolderId> ever_suspect = {}, searched = {};
     std::chrono::steady_clock::time_point started = {};
     std::int64_t own_heap = 0, own_resident = 0, own_blocks = 0;
     std::optional<std::int64_t> input = {};
     bool has_news = false;
-    // For the page.
-    MemorySample sample = {};
-    MemoryBreakdown parts = {};
+    std::int64_t missed = 0, retry_at = 0;  // captures in a row for which the other threads did not pause
+    std::vector<detail::Account::Point> points = {};
     std::map<std::string, std::int64_t> bytes_by_device = {};
-    detail::SampleLog totals = {};
-    detail::Timeline timeline = {};
   };
 
   void restart();
@@ -70,13 +67,15 @@ class Watcher {
   detail::Meters read_meters();
   void capture(bool is_final, bool is_last, nb::handle frames);
   std::int64_t walk_into(detail::Look& look, bool is_final, nb::handle frames);
-  detail::Verdict verdict_with_guesses();
+  void guess_stores();
+  std::vector<std::string> unwatched() const;
 
   Host host_;
   detail::Tolerance tolerance_;
   Run run_;
   LineTracer tracer_;
-  std::map<std::string, std::string> told_;  // the holders of early findings, by their lines
+  Rounds rounds_;
+  PyThreadState* first_thread_ = nullptr;  // to have an event
   std::string failure_;
   bool is_busy_ = false, is_closed_ = false, is_preparing_ = false;
 };

@@ -7,7 +7,9 @@ from typing import Any
 
 from . import _native
 from .monitor import FEWEST_STEPS
-from .watch import Request, file_for, rank_of_process, watch
+from .reporter import Request
+from .session import rank_of_process
+from .watch import watch
 
 
 def size(text: str) -> int:
@@ -15,6 +17,12 @@ def size(text: str) -> int:
         return _native.parse_bytes(text)
     except _native.Error as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def file_for(path: str, rank: int | None) -> str:
+    """In full, since the script may change its folder."""
+    stem, extension = os.path.splitext(os.path.abspath(path))
+    return stem + (extension if rank is None else f".rank{rank}{extension}")
 
 
 def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
@@ -25,14 +33,14 @@ def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         "watch",
         help="run a script, and say whether its memory grows",
         usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
-        epilog="It exits as the script does. Under torchrun, rank N adds .rankN to each file's name.",
+        epilog="It exits as the script does. Run by torchrun, rank N adds .rankN to each file's name.",
         allow_abbrev=False,
     )
     command.add_argument("--json", metavar="FILE", help="also write the verdict as one JSON object")
     command.add_argument("--report", metavar="FILE.html", help="also write a page with charts")
-    command.add_argument("--steps", metavar="N", type=int, help="stop the script after this many steps")
+    command.add_argument("--steps", metavar="N", type=int, help="stop the job after this many steps")
     command.add_argument(
-        "--fail-on-growth", action="store_true", help="exit 1 if it grows or ramps, or the watcher fails"
+        "--fail-on-growth", action="store_true", help="exit 1 unless the verdict is flat"
     )
     command.add_argument(
         "--allowed-bytes-per-step",
@@ -68,14 +76,15 @@ def main() -> Any:
         command.error(f"expected a script, got {words[0]}, which is not a file")
     if options.steps is not None and options.steps < FEWEST_STEPS:
         command.error(f"expected --steps of {FEWEST_STEPS} or more to judge growth, got {options.steps}")
-    # The script may change its folder, and a long run should not end in a file that cannot be written.
-    json, report = (path and os.path.abspath(path) for path in (options.json, options.report))
+    # A long run should not end in a file that cannot be written.
+    rank = rank_of_process()
+    json, report = (path and file_for(path, rank) for path in (options.json, options.report))
     for flag, path in (("--json", json), ("--report", report)):
         if path and os.path.exists(path) and options.module is None and os.path.samefile(path, words[0]):
             command.error(f"expected a file for {flag} other than the script, got {words[0]}")
         try:
             if path:
-                _native.check_writable(file_for(path, rank_of_process()), flag)
+                _native.check_writable(path, flag)
         except _native.Error as error:
             command.error(str(error))
     is_module = options.module is not None
@@ -90,5 +99,6 @@ def main() -> Any:
             options.fail_on_growth,
             options.allowed_bytes_per_step,
             options.ignore,
+            rank,
         )
     )

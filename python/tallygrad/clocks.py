@@ -1,7 +1,6 @@
 """Wraps the calls of PyTorch's that can mark a step. native/clock.h chooses among them."""
 
 import functools
-import multiprocessing.process
 import sys
 import threading
 from collections.abc import Callable
@@ -14,11 +13,34 @@ from . import _native
 class Event:
     """As in native/clock.h."""
 
-    MODULE, BATCH, BACKWARD, MANUAL = range(1, 5)
+    MODULE, BATCH, BACKWARD, FETCH, MANUAL = range(1, 6)
 
 
 class Nesting(threading.local):
     inside = False
+
+
+class Listener:
+    """What the wrappers call. Dynamo must not compile these, so each is native, or is called quietly."""
+
+    def __init__(self) -> None:
+        self.nesting = Nesting()
+        self.event: Callable[[int, object], bool] = lambda kind, callee: False
+        self.after_step: Callable[[], None] = lambda: None
+        self.note_input: Callable[[Any], None] = lambda arguments: None
+        self.note_fetcher: Callable[[Any], None] = lambda fetcher: None
+
+
+def quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.partial(_native.call_quietly, function)
+
+
+def replace(owner: Any, name: str, wrapper: Any) -> None:
+    """Gives the wrapper the name under which it is now found, so that it is pickled by that."""
+    functools.update_wrapper(wrapper, getattr(owner, name))
+    if isinstance(owner, type):
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    setattr(owner, name, wrapper)
 
 
 def is_compiling_test(torch: ModuleType) -> Callable[[], bool]:
@@ -29,38 +51,40 @@ def is_compiling_test(torch: ModuleType) -> Callable[[], bool]:
     return lambda: False
 
 
-def marker(
-    torch: ModuleType, event: Callable[[int], bool], after_step: Callable[[], None], note_input: Callable[[Any], None]
-) -> Callable[[int, Callable[..., Any]], Callable[..., Any]]:
-    """Makes wrappers. The callbacks are never compiled, and only the outermost of nested calls is an event."""
-    nesting = Nesting()
-    is_compiling, is_tracing = is_compiling_test(torch), torch._C._is_tracing
+def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str) -> None:
+    """Only the outermost of nested calls is an event."""
+    call, is_compiling, is_tracing = getattr(owner, name), is_compiling_test(torch), torch._C._is_tracing
 
-    def marking(kind: int, call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or nesting.inside or is_tracing():
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(*args, **kwargs)
+        nesting = listener.nesting
+        try:
+            if nesting.inside or is_tracing():
                 return call(*args, **kwargs)
+            if kind == Event.FETCH:
+                listener.note_fetcher(args[0])
             # Before a forward and after a backward, the least of a step's own memory is alive.
-            if kind != Event.BACKWARD and event(kind):
-                after_step()
+            if kind != Event.BACKWARD and listener.event(kind, args[0]):
+                listener.after_step()
             if kind == Event.MODULE:
-                note_input((*args, *kwargs.values()))
+                listener.note_input((*args, *kwargs.values()))
             nesting.inside = True
             try:
                 result = call(*args, **kwargs)
             finally:
                 nesting.inside = False
-            if kind == Event.BACKWARD and event(kind):
-                after_step()
+            if kind == Event.BACKWARD and listener.event(kind, None):
+                listener.after_step()
             return result
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # as without the wrapper
+            raise
 
-        # Dynamo may inline a wrapper, but must not compile one as a frame of its own.
-        if skip := getattr(torch._C._dynamo.eval_frame, "skip_code", None):
-            skip(wrapper.__code__)  # type: ignore[attr-defined]
-        return wrapper
-
-    return marking
+    # Dynamo may inline a wrapper, but must not compile one as a frame of its own.
+    if skip := getattr(torch._C._dynamo.eval_frame, "skip_code", None):
+        skip(wrapper.__code__)
+    replace(owner, name, wrapper)
 
 
 class Inputs:
@@ -72,8 +96,10 @@ class Inputs:
 
     def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
         if self.wrapper is None:
-            marking = marker(torch, lambda _: False, lambda: None, self.tell)
-            self.wrapper = torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
+            listener = Listener()
+            listener.note_input = self.tell
+            mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")
+            self.wrapper = torch.nn.Module.__call__
         self.watchers += (watcher,)
 
     def remove(self, torch: ModuleType, watcher: _native.Watcher) -> None:
@@ -89,27 +115,14 @@ class Inputs:
 inputs = Inputs()
 
 
-def install(torch: ModuleType, watcher: _native.Watcher, after_step: Callable[[], None], unwatched: list[str]) -> None:
-    marking = marker(torch, watcher.event, after_step, watcher.note_input)
-
-    def noting(sentence: str, call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if sentence not in unwatched:
-                unwatched.append(sentence)
-            return call(*args, **kwargs)
-
-        return wrapper
-
-    loading = torch.utils.data.dataloader
+def install(torch: ModuleType, listener: Listener) -> None:
     builtins = sys.modules.get("torch.jit._builtins")
     for name in ("backward", "grad"):
-        setattr(torch.autograd, name, marking(Event.BACKWARD, getattr(torch.autograd, name)))
+        mark(torch, listener, Event.BACKWARD, torch.autograd, name)
         if hasattr(builtins, "_register_builtin"):  # TorchScript knows these by their identity
             builtins._register_builtin(getattr(torch.autograd, name), f"aten::{name}")  # type: ignore[union-attr]
-    torch.nn.Module.__call__ = marking(Event.MODULE, torch.nn.Module.__call__)
-    loading._BaseDataLoaderIter.__next__ = marking(Event.BATCH, loading._BaseDataLoaderIter.__next__)
-    process = multiprocessing.process.BaseProcess
-    process.start = noting("child processes", process.start)  # type: ignore[method-assign]
-    workers = loading._MultiProcessingDataLoaderIter
-    workers.__init__ = noting("the DataLoader's worker processes; to watch those, set num_workers=0", workers.__init__)
+    mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")
+    mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
+    fetch = torch.utils.data._utils.fetch
+    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        mark(torch, listener, Event.FETCH, fetcher, "fetch")

@@ -4,7 +4,7 @@ import importlib
 import math
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from . import _native, clocks
 from .pytorch import Reader
@@ -14,55 +14,43 @@ from .sources import Sources
 FEWEST_STEPS = 12
 
 
-class Watch:
-    """The native watcher, with what it needs from Python."""
+def account_of(watcher: _native.Watcher, reader: Reader) -> _native.Account:
+    account = watcher.account()
+    if not reader.reads_saved_tensors:
+        account.unwatched += [f"the bytes that graphs have saved, which PyTorch {reader.torch.__version__} cannot show"]
+    return account
 
-    def __init__(self, allowed_bytes_per_step: float, ignored: Sequence[str] = (), of_main: bool = False) -> None:
-        if math.isnan(allowed_bytes_per_step) or allowed_bytes_per_step < 0:
-            raise ValueError(f"expected an allowed_bytes_per_step of 0 or more, got {allowed_bytes_per_step}")
-        torch = importlib.import_module("torch")
-        self.reader = Reader(torch)
-        sources = Sources(torch, of_main)
-        self.native = _native.Watcher(self.reader, sources, float(allowed_bytes_per_step), list(ignored), not of_main)
-        self.unwatched: list[str] = []
 
-    def report(self, rank: int | None = None) -> GrowthReport:
-        unwatched = list(self.unwatched)
-        if names := self.native.names_past_the_cap():
-            unwatched.append(f"the graph behind {', '.join(names)}, once it was too deep to walk safely")
-        if not self.reader.reads_saved_tensors:
-            version = self.reader.torch.__version__
-            unwatched.append(f"the bytes that graphs have saved, which PyTorch {version} cannot show")
-        if self.native.failure:
-            unwatched.append(f"all after step {self.native.steps}, where the watcher failed")
-        if self.native.is_cut_short:
-            unwatched.append(f"the steps after {self.native.steps}, since the loop calls no module, loader or backward")
-        report = GrowthReport(self.native.report(), unwatched, rank)
-        if path := os.environ.get("TALLY_RECORDING"):
-            _native.write_file(path, self.native.recording())
-        return report
+def save_recording(watcher: _native.Watcher) -> None:
+    if path := os.environ.get("TALLY_RECORDING"):
+        _native.write_file(path, watcher.recording())
 
 
 class GrowthMonitor:
     """Watches a loop from inside: call step() at the same point of every iteration."""
 
     def __init__(self, allowed_bytes_per_step: float = 0) -> None:
-        self._watch = Watch(allowed_bytes_per_step)
-        clocks.inputs.add(self._watch.reader.torch, self._watch.native)
-        self._stop = weakref.finalize(self, clocks.inputs.remove, self._watch.reader.torch, self._watch.native)
+        if math.isnan(allowed_bytes_per_step) or allowed_bytes_per_step < 0:
+            raise ValueError(f"expected an allowed_bytes_per_step of 0 or more, got {allowed_bytes_per_step}")
+        torch = importlib.import_module("torch")
+        self._reader = Reader(torch)
+        self._watcher = _native.Watcher(self._reader, Sources(torch, False), float(allowed_bytes_per_step), [], True)
+        clocks.inputs.add(torch, self._watcher)
+        self._stop = weakref.finalize(self, clocks.inputs.remove, torch, self._watcher)
 
     def step(self) -> None:
-        self._watch.native.event(clocks.Event.MANUAL)
+        self._watcher.event(clocks.Event.MANUAL, None)
 
     def report(self) -> GrowthReport:
         """Judges all steps so far. Too few, or a fault in the watcher, is an error and never a pass."""
-        native = self._watch.native
+        native = self._watcher
         native.look(False, ())
         if native.failure:
             raise RuntimeError(f"the watcher failed, and not your code: {native.failure}")
         if native.steps < FEWEST_STEPS:
             raise ValueError(f"expected at least {FEWEST_STEPS} steps to judge growth, got {native.steps}")
-        return self._watch.report()
+        save_recording(native)
+        return GrowthReport(account_of(native, self._reader))
 
 
 def check_growth(step: Callable[[], object], steps: int = 30, allowed_bytes_per_step: float = 0) -> GrowthReport:
@@ -70,14 +58,14 @@ def check_growth(step: Callable[[], object], steps: int = 30, allowed_bytes_per_
     if steps < FEWEST_STEPS:
         raise ValueError(f"expected at least {FEWEST_STEPS} steps to judge growth, got {steps}")
     monitor = GrowthMonitor(allowed_bytes_per_step)
-    monitor._watch.native.step_function = step
+    monitor._watcher.roots["step"] = step
     try:
         for _ in range(steps):
             step()
             monitor.step()
         return monitor.report()
     finally:
-        monitor._watch.native.close()
+        monitor._watcher.close()
         monitor._stop()
 
 

@@ -27,6 +27,7 @@ class Reader:
         self.tensor_type, self.parameter_type = torch.Tensor, torch.nn.Parameter
         # A subclass or a mode would otherwise see, and might change, what we read.
         self.unhooked = torch._C.DisableTorchFunction
+        self.is_tracing = torch._C._is_tracing  # a jit trace would record what we read
         self.accumulator = torch._C._functions.AccumulateGrad
         self.saved_names: dict[type, list[str]] = {}
         self.reads_saved_tensors = hasattr(torch._C._autograd.SavedTensor, "data")

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,12 @@ class Finding:
 
 
 class GrowthReport:
-    def __init__(self, native: _native.Report, unwatched: list[str], rank: int | None = None) -> None:
-        self._native = native
-        self._data: dict[str, Any] = json.loads(native.to_json()) | {"unwatched": unwatched, "rank": rank}
+    def __init__(self, account: _native.Account, rank: int | None = None, **more: object) -> None:
+        self._native, unwatched = account.report(), account.unwatched
+        self._data: dict[str, Any] = json.loads(self._native.to_json()) | {"unwatched": unwatched, "rank": rank} | more
         for finding in self._data["findings"]:
-            finding["rank"] = rank
+            own = re.search(r"\brank (\d+)$", finding["process"] or "")
+            finding["rank"] = int(own[1]) if own else rank
         self.verdict: str = self._data["verdict"]
         self.grows: bool = self._data["grows"]
         self.steps: int = self._data["steps"]

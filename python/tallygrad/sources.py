@@ -111,7 +111,7 @@ class Sources:
         return bool(name) and (name in self.installed[above] or self.is_installed(above))
 
     def is_ours(self, code: CodeType) -> bool:
-        return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
+        return code.co_filename.startswith(os.path.join(os.path.dirname(__file__), ""))
 
     def is_users_module(self, name: str) -> bool:
         if name not in self.user_modules:

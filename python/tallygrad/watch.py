@@ -1,176 +1,122 @@
-"""`tallygrad watch`: runs a script, and says what it finds on standard error."""
+"""`tallygrad watch`: runs the script in a child, and stands in for it until the verdict is out.
+
+    this process   passes signals on, and exits as the script does
+    ├ the script   which tells the reporter what it finds, as do its own children
+    └ the reporter
+
+So there is a verdict however the script ends.
+"""
 
 import contextlib
-import functools
+import dataclasses
+import json
 import os
+import resource
 import signal
 import sys
 import threading
-import traceback
-from dataclasses import dataclass
-from types import ModuleType
+from typing import NoReturn
 
-from . import _native, clocks, launch
-from .monitor import Watch
-from .report import GrowthReport
-from .sources import is_for_the_script
+from . import _native, launch
+from .reporter import Reporter, Request, close_descriptors
+from .session import Session, Settings
+from .startup.sitecustomize import AfterImport, additions_to, follow_subprocesses
 
-
-@dataclass
-class Request:
-    target: str
-    arguments: list[str]
-    is_module: bool
-    json: str | None
-    report: str | None
-    steps: int | None
-    fail_on_growth: bool
-    allowed_bytes_per_step: int
-    ignored: list[str]
+FOR_THE_TERMINAL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
-class EnoughSteps(BaseException):
-    """Ends the script for --steps. `except Exception` does not stop it."""
-
-
-def rank_of_process() -> int | None:
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
-
-
-def file_for(path: str, rank: int | None) -> str:
-    stem, extension = os.path.splitext(path)
-    return path if rank is None else f"{stem}.rank{rank}{extension}"
-
-
-class Session:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.rank = rank_of_process()
-        self.process = os.getpid()
-        self.watch: Watch | None = None
-        self.failure = ""
-
-    def say(self, text: str) -> None:
-        # To the descriptor, since the script may have replaced or closed sys.stderr.
-        prefix = "tallygrad: " if self.rank is None else f"tallygrad: rank {self.rank}: "
-        lines = [line for line in text.splitlines() if line]
-        with contextlib.suppress(OSError):
-            os.write(2, (prefix + "\n".join(lines) + "\n").encode(errors="replace"))
-
-    def fail(self, reason: str) -> None:
-        if not self.failure:
-            self.failure = reason
-            self.say(
-                "the watcher failed, and not your script, which runs on unwatched:\n  "
-                + reason.strip().replace("\n", "\n  ")
-            )
-        if self.watch:
-            self.watch.native.close()
-
-    def start(self, torch: ModuleType) -> None:
-        try:
-            self.watch = watch = Watch(self.request.allowed_bytes_per_step, self.request.ignored, of_main=True)
-            if self.request.steps:
-                watch.native.last_step = min(self.request.steps, sys.maxsize)
-            after_step = functools.partial(_native.call_quietly, self.after_step)
-            clocks.install(torch, watch.native, after_step, watch.unwatched)
-            os.register_at_fork(after_in_child=watch.native.close)
-            watch.native.watch_plain_loops(self.check_failure)
-        except Exception as error:
-            self.fail(repr(error))
-
-    def check_failure(self) -> None:
-        if self.watch and self.watch.native.failure:
-            self.fail(self.watch.native.failure)
-
-    def after_step(self) -> None:
-        assert self.watch
-        native = self.watch.native
-        self.check_failure()
-        if native.has_news:
-            try:
-                self.tell_news()
-            except Exception as error:
-                if is_for_the_script(error, error.__traceback__):
-                    raise
-                self.fail(repr(error))
-        if native.steps >= native.last_step and threading.current_thread() is threading.main_thread():
-            native.look(False, ())
-            native.close()
-            raise EnoughSteps
-
-    def tell_news(self) -> None:
-        for text in self.watch.native.take_news() if self.watch else []:
-            self.say(text)
-
-    def look_last(self, error: BaseException | None = None) -> None:
-        """The frames of an exception still have their variables."""
-        if self.watch and os.getpid() == self.process:
-            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None)]
-            with contextlib.suppress(KeyboardInterrupt):
-                self.watch.native.look(True, frames)
-            self.watch.native.close()
-
-    def finish(self) -> bool:
-        """Gives the verdict, and returns whether it grows."""
-        if self.watch is None:
-            self.say(
-                "nothing was judged, since "
-                + ("the watcher failed" if self.failure else "the script never imported torch")
-            )
-            empty = _native.empty_report()
-            return self.write(GrowthReport(empty, ["the whole script"], self.rank))
-        self.watch.native.close()
-        self.check_failure()
-        dynamo = sys.modules.get("torch._dynamo.utils")
-        if dynamo and getattr(dynamo, "counters", {}).get("stats"):
-            self.watch.unwatched.append("steps and lines inside compiled regions; what those keep was watched")
-        try:
-            self.tell_news()
-            report = self.watch.report(rank=self.rank)
-        except Exception as error:
-            self.fail(repr(error))
-            report = GrowthReport(_native.empty_report(), ["the whole script, since the watcher failed"], self.rank)
-        self.say(str(report))
-        return self.write(report)
-
-    def write(self, report: GrowthReport) -> bool:
-        for path, contents in ((self.request.json, report.to_json), (self.request.report, report.to_html)):
-            try:
-                if path:
-                    _native.write_file(file_for(path, self.rank), contents())
-            except _native.Error as error:
-                self.say(str(error))
-        return report.grows
-
-
-def watch(request: Request) -> object:
+def run_script(request: Request, settings: Settings) -> object:
     """Returns what to pass to sys.exit()."""
-    session = Session(request)
-    launch.AfterImport("torch", session.start)
+    os.environ.update(additions_to(os.environ, json.dumps(dataclasses.asdict(settings))))
+    session = Session(settings, is_root=True)
+    if request.steps:
+        session.stopper.listen()
+    AfterImport("subprocess", follow_subprocesses)
+    AfterImport("torch", session.start)
     status: object = None
-    is_interrupted = False
+    ending, is_interrupted = None, False
     try:
         launch.run(request.target, request.arguments, request.is_module)
-        threading._shutdown()  # type: ignore[attr-defined]  # as Python does: the training may be in a thread
-        session.look_last()
-    except EnoughSteps:
-        pass
     except SystemExit as end:
-        status = end.code
-        session.look_last(end)
+        status, ending = end.code, end.__traceback__
     except BaseException as error:
-        session.look_last(error)
         sys.excepthook(type(error), launch.without_our_frames(error), error.__traceback__)
-        status, is_interrupted = 1, isinstance(error, KeyboardInterrupt)
-    if os.getpid() != session.process:  # a child that the script forked
-        return status
-
-    grows = session.finish()
+        status, ending, is_interrupted = 1, error.__traceback__, isinstance(error, KeyboardInterrupt)
+    # The training may be in a thread, which Python waits for even after sys.exit().
+    if ending is None or (not status and any(not each.daemon for each in threading.enumerate()[1:])):
+        ending = None
+        try:
+            threading._shutdown()  # type: ignore[attr-defined]  # as Python does
+        except SystemExit:  # for --steps
+            pass
+        except KeyboardInterrupt:
+            is_interrupted = True
+    session.end(ending)
     if is_interrupted:
         # Python ends by the signal only if the exception reaches it. The traceback has been printed already.
         sys.excepthook = lambda *_: None
         signal.signal(signal.SIGINT, signal.default_int_handler)
         raise KeyboardInterrupt
-    return 1 if (grows or session.failure) and request.fail_on_growth and not status else status
+    return status
+
+
+def wait_for(script: int, to_reporter: int) -> int:
+    """The script's status. The reporter passes each signal on, since it can tell one that went to the whole group."""
+    parent = os.getppid()
+    while True:
+        received = signal.sigwaitinfo(signal.valid_signals())
+        if received.si_signo != signal.SIGCHLD:
+            target = parent if received.si_pid == script else script
+            try:
+                os.write(to_reporter, f"{received.si_signo} {target}\n".encode())
+            except OSError:
+                if received.si_pid != os.getpid():  # the SIGPIPE of that very write
+                    os.kill(script, received.si_signo)
+            continue
+        while (changed := os.waitpid(script, os.WNOHANG | os.WUNTRACED))[0]:
+            if not os.WIFSTOPPED(changed[1]):
+                return os.waitstatus_to_exitcode(changed[1])
+            if os.WSTOPSIG(changed[1]) in FOR_THE_TERMINAL:  # the shell waits for this process to stop
+                raise_by_default(os.WSTOPSIG(changed[1]))
+
+
+def raise_by_default(number: int) -> None:
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+def exit_with(status: int) -> NoReturn:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the script's own core is the one to keep
+        raise_by_default(-status)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def watch(request: Request) -> object:
+    """Returns only in the script's process, with what to pass to sys.exit()."""
+    address = f"tallygrad-{os.urandom(16).hex()}"
+    settings = Settings(address, request.steps, request.allowed_bytes_per_step, request.ignored, request.rank)
+    reporter = Reporter(request, address)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if (script := os.fork()) == 0:
+        _native.die_with_parent()
+        reporter.socket.close()
+        signal.signal(signal.SIGCHLD, on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return run_script(request, settings)
+
+    from_here, to_reporter = os.pipe()
+    if (reporting := os.fork()) == 0:
+        os.close(to_reporter)
+        reporter.run(script, from_here)
+    reporter.socket.close()
+    close_descriptors(keep={to_reporter})
+    status = wait_for(script, to_reporter)
+    with contextlib.suppress(OSError):
+        os.write(to_reporter, f"end {status}\n".encode())
+    has_passed = os.waitpid(reporting, 0)[1] == 0
+    exit_with(status or int(request.fail_on_growth and not has_passed))

@@ -1,0 +1,29 @@
+// Holds the script's other threads still. PyTorch works without the GIL, so only then is a tensor safe to read.
+#pragma once
+
+#include <chrono>
+
+#include "host.h"
+
+namespace tally::python {
+
+class Pause {
+ public:
+  // Each of the others stops at its next line, or is found to be waiting outside PyTorch. One that is in an operation
+  // or a backward must finish that first, which may take longer than `patience`.
+  Pause(Host& host, std::chrono::milliseconds patience);
+  ~Pause();
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+
+  bool holds() const { return holds_; }
+
+  static bool is_on();
+  // The trace function calls this first.
+  static void wait_here();
+
+ private:
+  bool holds_ = true, is_outermost_ = false, uses_profiler_ = false;
+};
+
+}  // namespace tally::python

@@ -1,0 +1,192 @@
+"""The process that hears from all the others, meters them from outside, and alone writes the verdict and its files."""
+
+import _socket
+import contextlib
+import json
+import os
+import select
+import signal
+import struct
+import threading
+import time
+from dataclasses import dataclass
+from typing import NoReturn
+
+from . import _native, stopping
+from .report import GrowthReport
+
+
+@dataclass
+class Request:
+    target: str
+    arguments: list[str]
+    is_module: bool
+    json: str | None
+    report: str | None
+    steps: int | None
+    fail_on_growth: bool
+    allowed_bytes_per_step: int
+    ignored: list[str]
+    rank: int | None
+
+
+def close_descriptors(keep: set[int]) -> None:
+    """Whoever reads a pipe of the script's must see its end when the script closes it."""
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - keep:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+
+
+def is_a_stream(path: str) -> bool:
+    return path.startswith(("/dev/std", "/dev/fd/", "/proc/")) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def name_of(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+class Reporter:
+    def __init__(self, request: Request, address: str) -> None:
+        """Before the script starts, so that no earlier run's file is left."""
+        self.request, self.job = request, _native.Job()
+        self.can_speak = os.path.exists("/proc/self/fd/2")  # else that number may go to any file
+        self.files = [(request.json, GrowthReport.to_json), (request.report, GrowthReport.to_html)]
+        self.said: set[str] = set()
+        self.status: int | None = None
+        self.stop_at: float | None = None
+        self.write(GrowthReport(_native.Account(), request.rank, running=True, signal=None), is_final=False)
+        self.socket = _socket.socket(_socket.AF_UNIX)
+        self.socket.bind("\0" + address)
+        self.socket.listen(_socket.SOMAXCONN)
+
+    def say(self, text: str) -> None:
+        prefix = "tallygrad: " if self.request.rank is None else f"tallygrad: rank {self.request.rank}: "
+        if self.can_speak:
+            with contextlib.suppress(OSError):
+                os.write(2, (prefix + "\n".join(filter(None, text.splitlines())) + "\n").encode(errors="replace"))
+
+    def say_once(self, text: str) -> None:
+        if text not in self.said:
+            self.said.add(text)
+            self.say(text)
+
+    def say_failed(self, reason: str) -> None:
+        lines = reason.strip().replace("\n", "\n  ")
+        self.say_once(f"the watcher failed, and not your script, which runs on unwatched:\n  {lines}")
+
+    def write(self, report: GrowthReport, is_final: bool) -> None:
+        for path, contents in self.files:
+            try:
+                if path and not is_a_stream(path):
+                    _native.write_file(path, contents(report))
+                elif path and is_final:
+                    with open(path, "a", encoding="utf-8") as stream:
+                        stream.write(contents(report))
+            except (_native.Error, OSError) as error:
+                self.say_once(str(error))
+
+    def pass_signals_on(self, from_parent: int, when_ended: int) -> None:
+        """This process is in the script's group, and has every signal blocked. If it has got one, so has the script."""
+        status = -signal.SIGKILL.value  # if the parent is killed, the script is too
+        for line in open(from_parent):  # noqa: SIM115
+            first, second = line.split()
+            if first == "end":
+                status = int(second)
+                break
+            came_here_too = signal.sigtimedwait([int(first)], 0.05) is not None
+            with contextlib.suppress(OSError):
+                is_apart = int(second) == self.script and os.getpgid(self.script) != os.getpgrp()
+                if is_apart or not came_here_too:
+                    os.kill(int(second), int(first))
+        self.status = status
+        os.close(when_ended)
+
+    def hear(self) -> bool:
+        """All that is waiting. Returns whether there was any."""
+        has_heard = False
+        while select.select([self.socket], [], [], 0)[0]:
+            with contextlib.closing(_socket.socket(fileno=self.socket._accept()[0])) as line:  # type: ignore[attr-defined]
+                process, user, _ = struct.unpack("iII", line.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
+                if user != os.geteuid() and process not in self.alive:
+                    continue
+                line.settimeout(1)
+                # The sender may have been killed in the middle.
+                with contextlib.suppress(OSError, ValueError):
+                    head, _, account = b"".join(iter(lambda: line.recv(1 << 16), b"")).decode().partition("\n")  # noqa: B023
+                    self.take(process, json.loads(head), account)
+                    has_heard = True
+        return has_heard
+
+    def take(self, process: int, news: dict[str, str], account: str) -> None:
+        self.tree.adopt(process)
+        for text in self.job.take(process, account):
+            self.say(text)
+        if news.get("failure"):
+            self.say_failed(news["failure"])
+        if who := news.get("stopped"):
+            at = time.monotonic() + {"child": 0, "rank": 15, "root": float("inf")}[who]
+            self.stop_at = at if self.stop_at is None or who == "root" else min(self.stop_at, at)
+
+    def meter(self) -> None:
+        self.alive = self.job.meter(time.monotonic() - self.began, self.tree)
+
+    def follow(self, ended: int) -> None:
+        next_reading = next_writing = 0.0
+        is_stale = False
+        while self.status is None:
+            select.select([self.socket, ended], [], [], max(next_reading - time.monotonic(), 0))
+            is_stale |= self.hear()
+            now = time.monotonic()
+            if self.stop_at is not None and now >= self.stop_at and self.status is None:
+                self.stop_at = float("inf")
+                with contextlib.suppress(OSError):
+                    os.kill(self.script, stopping.SIGNAL)
+            if now >= next_reading:
+                self.meter()
+                next_reading = now + min(0.1 + (now - self.began) / 50, 1)
+            if is_stale and now >= next_writing and self.status is None and any(path for path, _ in self.files):
+                self.write(GrowthReport(self.job.account(), self.request.rank, running=True, signal=None), False)
+                is_stale, next_writing = False, now + max(1, 100 * (time.monotonic() - now))
+
+    def end_the_rest(self) -> None:
+        """After --steps, nothing of the job may stay."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            deadline = time.monotonic() + stopping.IDLE_SECONDS
+            while self.alive and time.monotonic() < deadline:
+                time.sleep(0.05)
+                self.hear()
+                self.meter()
+            for process in self.alive:
+                with contextlib.suppress(OSError):
+                    os.kill(process, number)
+
+    def conclude(self) -> bool:
+        """Returns whether the job has passed."""
+        self.hear()
+        if self.stop_at is not None:
+            self.end_the_rest()
+        account = self.job.account()
+        ended_by = name_of(-self.status) if self.status and self.status < 0 else None
+        if ended_by and ended_by != "SIGINT":
+            why = ", as when memory runs out" * (ended_by == "SIGKILL")
+            account.unwatched += [f"the script's last moments, since it was ended by {ended_by}{why}"]
+        report = GrowthReport(account, self.request.rank, running=False, signal=ended_by)
+        self.write(report, is_final=True)
+        self.say(str(report))
+        return report.verdict == "flat" and not account.has_failed
+
+    def run(self, script: int, from_parent: int) -> NoReturn:
+        has_passed = False
+        try:
+            if not any(path and is_a_stream(path) for path, _ in self.files):
+                close_descriptors(keep={2, from_parent, self.socket.fileno()})
+            self.script, self.tree, self.began = script, _native.ProcessTree(script), time.monotonic()
+            self.alive: list[int] = []
+            ended, when_ended = os.pipe()
+            threading.Thread(target=self.pass_signals_on, args=(from_parent, when_ended)).start()
+            self.follow(ended)
+            has_passed = self.conclude()
+        except Exception as error:
+            self.say_failed(repr(error))
+        finally:
+            os._exit(not has_passed)

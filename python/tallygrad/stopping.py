@@ -1,0 +1,91 @@
+"""Ends a process for --steps: by an exception, so that `finally` and `with` do their work, and failing that at once."""
+
+import atexit
+import contextlib
+import gc
+import io
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from types import FrameType
+from typing import NoReturn
+
+SIGNAL = signal.SIGRTMAX - 3  # to the script's own process, whose main thread may be waiting for anything
+IDLE_SECONDS, MOST_SECONDS = 3, 60
+
+
+def frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+
+
+def quiet_end() -> BaseException:
+    """Threads, asyncio and multiprocessing all take SystemExit for a normal end. pytest takes it for a failure."""
+    for frame in frames():
+        if frame.f_code.co_name == "pytest_runtestloop" and (session := frame.f_locals.get("session")):
+            end: BaseException = sys.modules["pytest"].exit.Exception("enough steps", int(session.testsfailed > 0))
+            return end
+    return SystemExit(0)
+
+
+def end_now() -> NoReturn:
+    """Does what Python would at its exit, but waits for no thread."""
+    cleaner = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
+    with contextlib.suppress(RuntimeError):  # Python is exiting already
+        cleaner.start()
+        cleaner.join(IDLE_SECONDS)
+    for each in gc.get_objects():
+        if issubclass(type(each), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with contextlib.suppress(Exception):
+                each.flush()
+    os._exit(0)
+
+
+def end_if_stuck() -> None:
+    """The exception may have been caught, or a thread may wait for the one that has ended."""
+    main, idle, orphaned = threading.main_thread(), 0, 0
+    for _ in range(MOST_SECONDS):
+        before = time.process_time()
+        time.sleep(1)
+        has_others = any(each is not main and not each.daemon for each in threading.enumerate())
+        is_exiting = getattr(threading, "_SHUTTING_DOWN", False)
+        idle = idle + 1 if time.process_time() - before < 0.02 else 0
+        orphaned += has_others and is_exiting
+        if orphaned > 1 or (has_others and idle >= IDLE_SECONDS):
+            break
+    end_now()
+
+
+class Stopper:
+    def __init__(self) -> None:
+        self.told: set[threading.Thread] = set()
+        self.is_listening = False
+
+    def listen(self) -> None:
+        signal.signal(SIGNAL, self.on_signal)
+        self.is_listening = True
+
+    def on_signal(self, *_: object) -> None:
+        if threading.current_thread() not in self.told:
+            self.stop()
+
+    def stop(self) -> NoReturn:
+        """In each thread that takes a step, from the last one on."""
+        thread, main = threading.current_thread(), threading.main_thread()
+        if thread is main and thread in self.told:
+            end_now()
+        # A pool catches the exception, and goes on to fail its other tasks. Any other thread has swallowed it.
+        if thread in self.told and not any("/concurrent/futures/" in each.f_code.co_filename for each in frames()):
+            threading.Event().wait()
+        is_first = not self.told
+        self.told.add(thread)
+        if is_first:
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=end_if_stuck, daemon=True).start()
+            if logging := sys.modules.get("logging"):  # asyncio logs what a task died of
+                logging.getLogger("asyncio").addFilter(lambda record: SystemExit not in (record.exc_info or ()))
+            if thread is not main and self.is_listening and main.ident:
+                signal.pthread_kill(main.ident, SIGNAL)
+        raise quiet_end()
