@@ -151,6 +151,64 @@ def job_overhead(records: int, steps: int, rounds: int) -> list[str | float]:
     ]
 
 
+def job_with_workers(steps: int) -> None:
+    """Two workers read and augment samples from a packed data set, in four epochs."""
+    import torch
+
+    class Samples(torch.utils.data.Dataset):
+        rows = torch.randn(64 * steps // 4, 32)
+
+        def __len__(self) -> int:
+            return len(self.rows)
+
+        def __getitem__(self, index: int) -> Any:
+            return self.rows[index].repeat(8), index % 10
+
+    model, _ = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    loader = torch.utils.data.DataLoader(Samples(), 64, True, num_workers=2, multiprocessing_context="fork")
+    for _ in range(4):
+        for x, y in loader:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(x), y).backward()
+            optimizer.step()
+
+
+def memory_of(session: int) -> int:
+    """Of all its processes. A shared page counts once, and a file's pages, which the two jobs share, not at all."""
+    total = 0
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(folder.name)) == session:
+                rows = [line.split() for line in (folder / "smaps_rollup").read_text().splitlines()]
+                total += sum(int(row[1]) << 10 for row in rows if row[0] in ("Pss_Anon:", "Pss_Shmem:"))
+    return total
+
+
+def workers_overhead(steps: int, report: Path) -> list[str | float]:
+    """The two jobs share one core here too."""
+    children = [
+        subprocess.Popen(
+            [sys.executable, *launcher, __file__, "--workers", "--steps", str(steps)],
+            stderr=subprocess.DEVNULL,
+            env=os.environ | ENVIRONMENT,
+            start_new_session=True,
+        )
+        for launcher in ([], ["-m", "tallygrad", "watch", "--json", str(report)])
+    ]
+    peaks = [0, 0]
+    while any(now := [memory_of(child.pid) for child in children]):
+        peaks = [max(pair) for pair in zip(peaks, now, strict=True)]
+        time.sleep(0.5)
+    ends = [os.wait4(child.pid, 0) for child in children]
+    found = json.loads(report.read_text())
+    if any(status for _, status, _ in ends) or found["verdict"] != "flat" or "9 processes" not in str(found["notes"]):
+        raise SystemExit(f"the job was not watched to a flat end: {found}")
+    alone, watched = (use.ru_utime + use.ru_stime for _, _, use in ends)
+    more = f"{100 * (peaks[1] / peaks[0] - 1):.1f}%"
+    return [f"{steps:,}", f"{alone:.1f}", f"{100 * (watched / alone - 1):.1f}%", f"{peaks[0] / 2**20:.0f}", more]
+
+
 def in_turns(name: str, steps: int, report: Path) -> list[float]:
     """A plain and a watched loop's mean time a step. A median would hide the steps in which the watcher works.
 
@@ -202,7 +260,7 @@ def diagnoses(rounds: int) -> list[list[str | float]]:
 
 
 def main() -> None:
-    everything = ["job", *WORKLOADS, "diagnosis"]
+    everything = ["job", "workers", *WORKLOADS, "diagnosis"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each side")
@@ -210,7 +268,10 @@ def main() -> None:
     parser.add_argument("--loop", help=argparse.SUPPRESS)
     parser.add_argument("--diagnose", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--workers", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.workers:
+        return job_with_workers(args.steps)
     if args.job is not None:
         return whole_job(args.job, args.steps)
     if args.loop:
@@ -231,6 +292,11 @@ def main() -> None:
     if "job" in names:
         heads = ["records", "steps", "whole job alone, s", "overhead", "more peak memory, MiB"]
         print_table(heads, (job_overhead(count, args.steps or 20_000, args.rounds) for count in (0, 2_000_000)))
+    if "workers" in names:
+        heads = ["steps", "job with two workers alone, s", "overhead", "peak memory alone, MiB", "more"]
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            print_table(heads, (workers_overhead(args.steps or 8000, report) for _ in range(args.rounds)))
     if steps := {name: args.steps or WORKLOADS[name][1] for name in names if name in WORKLOADS}:
         heads = ["workload", "steps", "alone, ms a step", "watched", "overhead", "verdict"]
         print_table(heads, (overhead(name, count, args.rounds) for name, count in steps.items()))

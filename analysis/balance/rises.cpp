@@ -140,6 +140,9 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
   // Where captures are this rare, a second rise would come too late.
   const bool are_rare = holder.is_far || (floor.rises() > 0 && (*last)->step > 2 * (*std::prev(last))->step);
 
+  // Its next strike is awaited, so that the line is seen.
+  const bool is_a_late_history = of == Rise::Of::nodes && values.size() == 2 && floor.first_rise() > warmup;
+
   Rise rise = {.holder = id, .of = of};
   // Captures miss the bottom of a cycle by more or less, which can look like a small rise.
   if (trend.grows && !is_full && trend.gain > pile.amount) {
@@ -152,8 +155,9 @@ std::optional<Rise> RiseFinder::rise_of(HolderId id, Rise::Of of) const {
     rise.since = values[released].step - pile.steps;
     rise.began_late = true;
     values.resize(released);
-  } else if (floor.rises() >= (are_rare ? 1 : 2) && !is_full &&
-             now - floor.last_rise() <= 2 * (floor.last_rise() - floor.first_rise())) {
+  } else if (floor.rises() >= (are_rare || is_a_late_history ? 1 : 2) && !is_full &&
+             now - floor.last_rise() <= std::max(2 * (floor.last_rise() - floor.first_rise()),
+                                                 is_a_late_history ? floor.last_rise() / 4 : 0)) {
     rise.since = floor.first_rise();
   } else {
     return {};

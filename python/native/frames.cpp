@@ -125,7 +125,7 @@ void trace_all_threads(Py_tracefunc function) {
 
 bool trace_new_threads(Py_tracefunc function) {
   if (!any_thread([](PyThreadState* thread) { return !thread->c_tracefunc; })) return false;
-  trace_all_threads(function);
+  if (!is_traced_by_another(function)) trace_all_threads(function);
   return true;
 }
 

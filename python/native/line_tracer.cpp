@@ -40,10 +40,14 @@ PyObject* newest_item(PyObject* container) {
   return last;
 }
 
-bool starts_a_thread(nb::handle code) {
-  const auto* raw = reinterpret_cast<PyCodeObject*>(code.ptr());
-  return PyUnicode_CompareWithASCIIString(raw->co_name, "start") == 0 &&
-         text_of(raw->co_filename).ends_with("/threading.py");
+// Where threads start, end and wait. Nothing of the script's is stored there.
+bool is_for_waiting(nb::handle code) {
+  static const std::array<nb::handle, 2> files = {PyUnicode_FromString("/threading.py"),
+                                                  PyUnicode_FromString("/selectors.py")};
+  return std::ranges::any_of(files, [&](nb::handle end) {
+    return PyUnicode_Tailmatch(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename, end.ptr(), 0, PY_SSIZE_T_MAX,
+                               1) == 1;
+  });
 }
 
 // A pool's loop is Python's own, and each of its rounds is a call of the user's function.
@@ -79,7 +83,7 @@ void LineTracer::update_tracing() {
   const bool wanted = (on_loop || !probes_.empty()) && is_available();
   if (wanted) {
     const nb::object frame = visible_frame(current_frame());
-    if (frame.is_valid() && !is_busy_) positions_[last_thread_ = PyThreadState_Get()] = {line_of(frame), frame.ptr()};
+    if (frame.is_valid() && !is_busy_) positions_[PyThreadState_Get()] = {line_of(frame), frame.ptr(), ++events_};
   }
   if (std::exchange(is_on_, wanted) == wanted) return;
   if (wanted) {
@@ -168,10 +172,9 @@ void LineTracer::begin_step(std::int64_t step) {
   events_in_step_ = 0;
   if (probes_.empty()) return;
   // The call that ended this step, such as a backward, may have stored something since the last line.
-  if (const nb::object frame = visible_frame(current_frame());
-      frame.is_valid() && !is_busy_ && last_thread_ == PyThreadState_Get()) {
+  if (const nb::object frame = visible_frame(current_frame()); frame.is_valid() && !is_busy_ && ran_alone()) {
     is_busy_ = true;
-    busy_thread_ = last_thread_;
+    busy_thread_ = PyThreadState_Get();
     const auto done = [](bool* is_busy) { *is_busy = false; };
     const std::unique_ptr<bool, decltype(done)> guard(&is_busy_, done);
     for (Probe& probe : probes_) check(probe, frame, line_of(frame));
@@ -217,6 +220,15 @@ nb::object LineTracer::visible_frame(nb::object frame) {
   return frame;
 }
 
+// Whether a change since the last check must be this thread's: each that has run meanwhile was checked as it began to
+// wait.
+bool LineTracer::ran_alone() const {
+  const auto own = positions_.find(PyThreadState_Get());
+  return own != positions_.end() && std::ranges::none_of(positions_, [&](const auto& other) {
+           return other.second.event > own->second.event && !other.second.is_waiting;
+         });
+}
+
 void LineTracer::event(nb::handle frame, int what) {
   constexpr std::int64_t most_loop_events = 500'000;  // a script that has no steps must not stay slow
   const Quiet quiet(false);
@@ -233,21 +245,26 @@ void LineTracer::event(nb::handle frame, int what) {
   }
   const nb::object code = code_of(frame);
   const Owner owner = host_.owner_of_code(code);
-  // A thread that begins and ends within one line is never traced, and its store would be put down to that line.
-  if (what == PyTrace_CALL && owner == Owner::hidden && starts_a_thread(code)) thread_started_in_ = step_;
-  if (owner == Owner::hidden || (owner == Owner::library && probes_.empty()) || host_.is_in_a_trace()) return;
+  const bool is_waiting = owner == Owner::hidden && is_for_waiting(code);
+  if (is_waiting) trace_new_threads(trace);  // before one that is being started can run
+  if (owner != Owner::user && probes_.empty()) return;
+  const bool was_alone = ran_alone();
+  Position& position = positions_[PyThreadState_Get()];
+  const Position last = position;
+  position.event = ++events_;
+  position.is_waiting = is_waiting;
+  const bool begins_to_wait = is_waiting && !last.is_waiting;
+  if ((owner == Owner::hidden && !begins_to_wait) || host_.is_in_a_trace()) return;
 
-  PyThreadState* thread = PyThreadState_Get();
-  const Position last = positions_[thread];
-  const nb::object ran = what == PyTrace_CALL ? visible_frame(caller_of(frame)) : nb::borrow(frame);
-  // After another thread has run, a change may be that one's doing.
-  const bool is_known = std::exchange(last_thread_, thread) == thread && ran.is_valid() &&
-                        (what == PyTrace_CALL || last.frame == frame.ptr());
-  for (Probe& probe : probes_) check(probe, ran, !is_known ? 0 : what == PyTrace_CALL ? line_of(ran) : last.line);
+  const bool is_in_a_call = what == PyTrace_CALL || begins_to_wait;
+  const nb::object ran = is_in_a_call ? visible_frame(caller_of(frame)) : nb::borrow(frame);
+  const bool is_known = was_alone && ran.is_valid() && (is_in_a_call || last.frame == frame.ptr());
+  for (Probe& probe : probes_) check(probe, ran, !is_known ? 0 : is_in_a_call ? line_of(ran) : last.line);
+  if (begins_to_wait) return;
 
   const nb::object next = what == PyTrace_RETURN ? visible_frame(caller_of(frame)) : nb::borrow(frame);
-  const Position now = next.is_valid() ? Position{line_of(next), next.ptr()} : Position();
-  positions_[thread] = now;
+  const Position now = next.is_valid() ? Position{line_of(next), next.ptr(), events_} : Position{.is_waiting = true};
+  positions_[PyThreadState_Get()] = now;
   if (!on_loop || owner != Owner::user) return;
   const bool comes_round = what == PyTrace_LINE ? last.frame == now.frame && now.line < last.line
                                                 : what == PyTrace_CALL && is_a_pools(caller_of(frame));
@@ -345,7 +362,7 @@ void LineTracer::check(Probe& probe, nb::handle frame, int line) {
 
 void LineTracer::blame(const Probe& probe, nb::handle frame, int line, Rank rank) {
   constexpr std::size_t most_lines = 3;
-  if (cases_[probe.holder].rank > rank || thread_started_in_ == step_ || trace_new_threads(trace))
+  if (cases_[probe.holder].rank > rank || trace_new_threads(trace))
     return;  // a thread that was not traced may have done it
   detail::Store store = {.edge = probe.edge};
   for (nb::object each = nb::borrow(frame); each.is_valid() && store.lines.size() < most_lines;

@@ -65,10 +65,13 @@ class LineTracer {
   struct Position {
     int line = 0;
     const void* frame = nullptr;
+    std::int64_t event = 0;   // its last
+    bool is_waiting = false;  // for another thread, or for input
   };
 
   bool is_available() const;
   bool is_done(const Case& known) const;
+  bool ran_alone() const;
   void event(nb::handle frame, int what);
   void replace_probes(const std::function<bool(const Probe&)>& is_dropped, std::vector<Probe> added = {});
   nb::object value_of(const Probe& probe) const;
@@ -84,9 +87,8 @@ class LineTracer {
   std::vector<Probe> probes_;
   std::optional<Types> types_;  // while there are probes
   std::unordered_map<PyThreadState*, Position> positions_;
-  PyThreadState* last_thread_ = nullptr;
   PyThreadState* busy_thread_ = nullptr;
-  std::int64_t step_ = 0, loop_events_ = 0, thread_started_in_ = -1;
+  std::int64_t step_ = 0, loop_events_ = 0, events_ = 0;
   std::int64_t events_in_step_ = 0, patience_ = 250'000;
   bool is_on_ = false, is_busy_ = false, is_stopping_ = false;
 };

@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <atomic>
 #include <thread>
 
 #include "frames.h"
@@ -17,10 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 using Time = std::chrono::steady_clock;
 
-// All but `rounds` are guarded by the GIL.
+// The GIL guards it.
 struct World {
   PyThreadState* pauser = nullptr;
-  std::atomic<int> rounds = 0;  // that have ended
   std::set<PyThreadState*> stopped;
   std::unordered_map<long, std::pair<std::int64_t, Time::time_point>> still;  // a thread's CPU time, and since when
 };
@@ -38,6 +36,11 @@ void without_the_gil(const auto& work) {
   PyThreadState* thread = PyEval_SaveThread();
   work();
   PyEval_RestoreThread(thread);
+}
+
+void sleep_a_little(Time::time_point began) {
+  without_the_gil(
+      [&] { std::this_thread::sleep_for(std::min<Time::duration>(100us + (Time::now() - began) / 8, 2ms)); });
 }
 
 nb::object top_frame(PyThreadState* thread) {
@@ -85,21 +88,22 @@ void for_each_other(const Visit& visit) {
 
 bool are_all_still(const std::string& standard) {
   std::vector<long> others;
-  for_each_other([&](PyThreadState* each) { others.push_back(native_id_of(each)); });
+  for_each_other([&](PyThreadState* each) {
+    if (!world().stopped.contains(each)) others.push_back(native_id_of(each));
+  });
   // A thread that waits for the GIL sleeps too, until the GIL is free. It may wake another as it stops, so look twice.
   bool are_still = true;
-  without_the_gil(
-      [&] { are_still = std::ranges::none_of(others, is_running) && std::ranges::none_of(others, is_running); });
-  std::size_t count = 0;
+  without_the_gil([&] {
+    for (int look = 0; look < 2; ++look) are_still = are_still && std::ranges::none_of(others, is_running);
+  });
   for_each_other([&](PyThreadState* each) {
-    ++count;
     if (!are_still || world().stopped.contains(each)) return;
     const std::string file = file_of(top_frame(each));
     const bool is_pythons_own = file.starts_with(standard) && file.find("-packages/") == std::string::npos;
-    are_still =
-        !is_in_a_backward(each) && (is_pythons_own || is_waiting_outside(native_id_of(each), cpu_time_of(each)));
+    are_still = std::ranges::count(others, native_id_of(each)) > 0 && !is_in_a_backward(each) &&
+                (is_pythons_own || is_waiting_outside(native_id_of(each), cpu_time_of(each)));
   });
-  return are_still && count <= others.size();
+  return are_still;
 }
 
 int stop_at_a_call(PyObject* /*unused*/, PyFrameObject* /*frame*/, int /*what*/, PyObject* /*argument*/) {
@@ -112,13 +116,21 @@ int stop_at_a_call(PyObject* /*unused*/, PyFrameObject* /*frame*/, int /*what*/,
 bool Pause::is_on() { return world().pauser != nullptr; }
 
 void Pause::wait_here() {
-  if (!world().pauser) return;
+  if (world().pauser) wait_while([] { return world().pauser && world().pauser != PyThreadState_Get(); });
+}
+
+// Not for ever: a finalizer that the watcher has set off may need a lock that this thread has.
+void Pause::wait_while(const std::function<bool()>& must_wait) {
   PyThreadState* thread = PyThreadState_Get();
-  while (world().pauser && world().pauser != thread && !is_in_a_backward(thread)) {
-    world().stopped.insert(thread);
-    without_the_gil([round = world().rounds.load()] { world().rounds.wait(round); });
-    world().stopped.erase(thread);
-  }
+  if (!must_wait() || is_in_a_backward(thread)) return;
+  world().stopped.insert(thread);
+  for (const auto began = Time::now(); must_wait() && Time::now() - began < 1min;) sleep_a_little(began);
+  world().stopped.erase(thread);
+}
+
+void Pause::let_others_go() {
+  for (const auto began = Time::now(); !is_on() && !world().stopped.empty() && Time::now() - began < 5ms;)
+    sleep_a_little(began);
 }
 
 Pause::Pause(Host& host, std::chrono::milliseconds patience) {
@@ -139,9 +151,8 @@ Pause::Pause(Host& host, std::chrono::milliseconds patience) {
     if (may_trace) trace_new_threads(LineTracer::trace);
     if (uses_profiler_) profile_all_threads(stop_at_a_call);
     holds_ = are_all_still(host.standard_library);
-    const auto waited = Time::now() - began;
-    if (holds_ || waited > patience) return;
-    without_the_gil([&] { std::this_thread::sleep_for(100us + waited / 8); });
+    if (holds_ || Time::now() - began > patience) return;
+    sleep_a_little(began);
   }
 }
 
@@ -152,8 +163,6 @@ Pause::~Pause() {
   if (uses_profiler_) profile_all_threads(nullptr);
   LineTracer::stop_if_idle();
   std::erase_if(world().still, [](const auto& each) { return Time::now() - each.second.second > 1h; });
-  ++world().rounds;
-  world().rounds.notify_all();
 }
 
 }  // namespace tally::python

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
 #include "host.h"
 
@@ -21,6 +22,10 @@ class Pause {
   static bool is_on();
   // The trace function calls this first.
   static void wait_here();
+  // The thread counts as stopped meanwhile.
+  static void wait_while(const std::function<bool()>& must_wait);
+  // So that they get a turn before this thread's next step.
+  static void let_others_go();
 
  private:
   bool holds_ = true, is_outermost_ = false, uses_profiler_ = false;

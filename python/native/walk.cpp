@@ -167,21 +167,24 @@ void Walk::read_entries(PathId path, nb::handle scope, PyObject* dictionary) {
 }
 
 // Python keeps an instance's attributes in a row until something asks for its dictionary, and to make millions of those
-// would cost the script memory. So one among many that has as many attributes as the last is taken to have the same.
+// would cost the script memory. So one that has as many attributes as the last of its class is asked for the same
+// names.
 bool Walk::read_like_the_last(PathId path, PyObject* object, const Type& type) {
-  constexpr std::int64_t many = 64;
-  if (paths[path].tally.count < many || type.has_slots || type.base->tp_traverse) return false;
+  if (type.attributes.empty() || type.has_slots || type.base->tp_traverse) return false;
   std::size_t count = 0;
   PyObject* first = nullptr;
-  const auto is_attribute = [&](PyObject* each) { return each != type.type.ptr(); };
   for_each_referent(object, Py_TYPE(object), [&](PyObject* each) {
-    if (is_attribute(each) && count++ == 0) first = each;
+    if (each != type.type.ptr() && count++ == 0) first = each;
   });
   if (count != type.attributes.size() || (count == 1 && PyDict_Check(first))) return false;
-  auto name = type.attributes.begin();
-  for_each_referent(object, Py_TYPE(object), [&](PyObject* each) {
-    if (is_attribute(each)) reach(path, {Edge::attribute, type.type, {Kind::attribute, object, *name++}}, each);
-  });
+  values_.clear();
+  for (const nb::handle name : type.attributes) {
+    PyObject* value = PyObject_GenericGetAttr(object, name.ptr());
+    if (!value) return PyErr_Clear(), false;
+    Py_DECREF(values_.emplace_back(value));  // the object keeps it
+  }
+  for (std::size_t i = 0; i < count; ++i)
+    reach(path, {Edge::attribute, type.type, {Kind::attribute, object, type.attributes[i]}}, values_[i]);
   constexpr std::int64_t header = 32;
   paths[path].tally.host_bytes += header + static_cast<std::int64_t>(count * sizeof(void*));
   ++blocks;
@@ -193,11 +196,19 @@ void Walk::read_attributes(PathId path, PyObject* object, Type& type) {
   if (read_like_the_last(path, object, type)) return;
   if (PyObject* own = dictionary_of(object)) {
     read_entries(path, type.type, own);
+    constexpr Py_ssize_t most_in_a_row = 30;
+    const bool may_serve = paths[path].tally.count > 1 && PyDict_GET_SIZE(own) <= most_in_a_row &&
+                           std::ssize(type.attributes) != PyDict_GET_SIZE(own);
     PyObject* name = nullptr;
-    const bool is_unlike = paths[path].tally.count > 1 && std::ssize(type.attributes) != PyDict_GET_SIZE(own);
-    if (is_unlike) type.attributes.clear();
-    for (Py_ssize_t at = 0; is_unlike && PyDict_Next(own, &at, &name, nullptr);) {
-      if (PyUnicode_CheckExact(name)) type.attributes.push_back(nb::borrow(name));
+    if (may_serve) type.attributes.clear();
+    for (Py_ssize_t at = 0; may_serve && PyDict_Next(own, &at, &name, nullptr);) {
+      // To ask for a property would run its code.
+      PyObject* shared = PyUnicode_CheckExact(name) ? _PyType_Lookup(Py_TYPE(object), name) : nullptr;
+      if (!PyUnicode_CheckExact(name) || (shared && Py_TYPE(shared)->tp_descr_get)) {
+        type.attributes.clear();
+        break;
+      }
+      type.attributes.push_back(nb::borrow(name));
     }
   }
   for (PyTypeObject* each = Py_TYPE(object); type.has_slots && each != type.base; each = each->tp_base) {

@@ -78,6 +78,7 @@ class Walk {
   std::pmr::deque<nb::object> kept_;  // what the walk itself has made, so that no address is used twice
   std::vector<nb::object> classes_, outer_frames_, iterators_, target_objects_;
   AddressSet visited_, accounted_, storages_, with_history_;
+  std::vector<PyObject*> values_;  // of one instance
   std::unordered_map<PathId, Tally> last_read_;
   bool is_far_ = false;
 };

@@ -52,25 +52,31 @@ void Watcher::fail(const std::exception& error) {
   close();
 }
 
+// A thread waits for another that is in the watcher, so that no step is lost.
+bool Watcher::takes_its_turn() const {
+  if (busy_thread_) Pause::wait_while([&] { return busy_thread_ && busy_thread_ != PyThreadState_Get(); });
+  return !busy_thread_;
+}
+
 void Watcher::guarded(const std::function<void()>& work) {
-  is_busy_ = true;
+  busy_thread_ = PyThreadState_Get();
   try {
     host_.collector_is_on = Quiet::collector_is_on();
     const Quiet quiet;
     work();
   } catch (const nb::python_error& error) {
-    is_busy_ = false;
+    busy_thread_ = nullptr;
     if (is_for_the_script(error)) throw;
     fail(error);
   } catch (const std::exception& error) {
     fail(error);
   }
-  is_busy_ = false;
+  busy_thread_ = nullptr;
+  Pause::let_others_go();
 }
 
 bool Watcher::event(Event kind, nb::handle module) {
-  Pause::wait_here();
-  if (is_busy_ || Quiet::is_active() || (is_closed_ && steps() < last_step)) return false;
+  if (Quiet::is_active() || !takes_its_turn() || (is_closed_ && steps() < last_step)) return false;
   if (std::exchange(is_preparing_, false)) {
     const Quiet quiet;
     tracer_.stop();
@@ -82,12 +88,13 @@ bool Watcher::event(Event kind, nb::handle module) {
   is_spared &= kind != Event::backward;
   const std::uint64_t key = kind >= Event::fetch ? 1 : stack_key();
   if (kind == Event::module && !rounds_.begins_one(key, module)) return false;
-  if (is_closed_) return run_.clock.tick(kind, key);  // the script was told to stop, and goes on
+  if (is_closed_ || steps() >= last_step)
+    return run_.clock.tick(kind, key);  // the script was told to stop, and goes on
   return tick(kind, key) && (run_.has_news || is_closed_ || steps() >= last_step);
 }
 
 void Watcher::note_input(nb::handle arguments) {
-  if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || is_busy_ || Quiet::is_active()) return;
+  if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || busy_thread_ || Quiet::is_active()) return;
   for (const nb::handle each : arguments) {
     if (host_.is_tensor(each))
       return guarded([&] { run_.input = nb::cast<std::int64_t>(host_.reader.attr("size_of")(each)); });
@@ -95,7 +102,7 @@ void Watcher::note_input(nb::handle arguments) {
 }
 
 bool Watcher::tick(Event kind, std::uint64_t key) {
-  if (is_closed_ || is_busy_ || (kind == Event::manual && host_.is_in_a_trace()) || !run_.clock.tick(kind, key))
+  if (is_closed_ || busy_thread_ || (kind == Event::manual && host_.is_in_a_trace()) || !run_.clock.tick(kind, key))
     return false;
   if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
   const std::int64_t step = ++run_.recording.steps;
@@ -125,7 +132,7 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
 
 void Watcher::look(bool is_last, nb::handle frames) {
   const std::vector<Look>& looks = run_.recording.looks;
-  if (is_closed_ || is_busy_ || looks.empty()) return;
+  if (!takes_its_turn() || is_closed_ || looks.empty()) return;
   if (!is_last && looks.back().step == steps()) {
     if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true)) return;
     run_.recording.drop_last_look();
@@ -274,12 +281,8 @@ std::vector<std::string> Watcher::unwatched() const {
 }
 
 detail::Account Watcher::account() {
-  const Quiet quiet;
-  const bool was_busy = std::exchange(is_busy_, true);  // the search may let another thread run
-  const auto restore = [&](bool* is_busy) { *is_busy = was_busy; };
-  const std::unique_ptr<bool, decltype(restore)> guard(&is_busy_, restore);
+  if (takes_its_turn()) guarded([&] { guess_stores(); });
   run_.has_news = false;
-  guess_stores();
   const bool is_judged = run_.verdict.suspects.empty() && !run_.recording.looks.empty() &&
                          run_.recording.looks.back().step >= steps() && run_.recording.copies.empty();
   detail::Account account = account_of(is_judged ? run_.verdict : judge(run_.recording, tolerance_), steps());

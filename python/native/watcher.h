@@ -61,6 +61,7 @@ class Watcher {
 
   void restart();
   bool tick(Event kind, std::uint64_t key);
+  bool takes_its_turn() const;
   void guarded(const std::function<void()>& work);
   void fail(const std::exception& error);
   std::int64_t read_blocks() const;
@@ -77,7 +78,8 @@ class Watcher {
   Rounds rounds_;
   PyThreadState* first_thread_ = nullptr;  // to have an event
   std::string failure_;
-  bool is_busy_ = false, is_closed_ = false, is_preparing_ = false;
+  PyThreadState* busy_thread_ = nullptr;
+  bool is_closed_ = false, is_preparing_ = false;
 };
 
 }  // namespace tally::python

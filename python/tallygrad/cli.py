@@ -39,9 +39,7 @@ def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     command.add_argument("--json", metavar="FILE", help="also write the verdict as one JSON object")
     command.add_argument("--report", metavar="FILE.html", help="also write a page with charts")
     command.add_argument("--steps", metavar="N", type=int, help="stop the job after this many steps")
-    command.add_argument(
-        "--fail-on-growth", action="store_true", help="exit 1 unless the verdict is flat"
-    )
+    command.add_argument("--fail-on-growth", action="store_true", help="exit 1 unless the verdict is flat")
     command.add_argument(
         "--allowed-bytes-per-step",
         metavar="SIZE",

@@ -42,7 +42,10 @@ def some_items(value: Any) -> tuple[int, list[object]]:
     if issubclass(kind, list | tuple):
         base: Any = list if issubclass(kind, list) else tuple
         size, item = base.__len__(value), base.__getitem__.__get__(value)
-    elif any(each.__name__ == "ndarray" for each in kind.__mro__) and numpy_type_of(value).dtype.__get__(value).kind == "O":
+    elif (
+        any(each.__name__ == "ndarray" for each in kind.__mro__)
+        and numpy_type_of(value).dtype.__get__(value).kind == "O"
+    ):
         flat = numpy_type_of(value).flat.__get__(value)
         size, item = len(flat), flat.__getitem__
     else:
@@ -80,7 +83,9 @@ def weights_of(items: list[object], scale: float) -> dict[int, float]:
 def sample(dataset: object, modules: list[ModuleType]) -> list[Sample]:
     """Of the large containers that the data set, or else the script's globals, lead to."""
     samples, seen = [], set()
-    globals_ = [("", name, value) for module in modules for name, value in list(vars(module).items()) if name != "__builtins__"]
+    globals_ = [
+        ("", name, value) for module in modules for name, value in list(vars(module).items()) if name != "__builtins__"
+    ]
     for roots in ([("", "dataset", dataset)], globals_):
         waiting = collections.deque(roots)
         for _ in range(MOST_SEARCHED):

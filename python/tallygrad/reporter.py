@@ -112,7 +112,7 @@ class Reporter:
                 line.settimeout(1)
                 # The sender may have been killed in the middle.
                 with contextlib.suppress(OSError, ValueError):
-                    head, _, account = b"".join(iter(lambda: line.recv(1 << 16), b"")).decode().partition("\n")  # noqa: B023
+                    head, _, account = b"".join(iter(lambda: line.recv(1 << 16), b"")).decode().partition("\n")
                     self.take(process, json.loads(head), account)
                     has_heard = True
         return has_heard

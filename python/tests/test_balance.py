@@ -178,3 +178,12 @@ def test_descriptors_have_a_forecast_of_their_own(project):
 
 def test_a_pattern_that_matches_nothing_is_mentioned(project):
     assert "nothing that grows is called kpet" in project.watch(TWO_LEAKS, "--ignore", "kpet").said
+
+
+def test_a_for_over_a_longer_list_in_each_epoch_is_flat(project):
+    source = script("""
+        for epoch in range(8):
+            for x in [torch.randn(64, 16) for _ in range(4 + 2 * epoch)]:
+                model(x).mean().backward()
+    """)
+    assert_flat(project.watch(source))

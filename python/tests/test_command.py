@@ -84,7 +84,7 @@ def test_the_watchers_own_frames_are_not_shown(project):
 
 def test_a_short_script_is_inconclusive(project):
     run = project.watch(script("for x, y in batches[:3]:\n    train(x, y)"), "--fail-on-growth")
-    assert (run.status, run.report["verdict"], run.report["grows"]) == (0, "inconclusive", False)
+    assert (run.status, run.report["verdict"], run.report["grows"]) == (1, "inconclusive", False)
 
 
 def test_files_go_where_the_command_was_given(project):

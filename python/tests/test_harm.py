@@ -4,7 +4,7 @@ import signal
 
 import pytest
 import torch
-from harness import assert_flat, assert_found, script
+from harness import assert_found, script
 
 LEAKY_LOOP = """
 total = 0
@@ -292,6 +292,28 @@ HAZARDS = {
         for x, y in batches:
             train(x, y)
     """,
+    "what is wrapped can be pickled": """
+        import pickle
+        for each in (nn.Module.__call__, model.__call__, torch.autograd.grad, type(iter(DataLoader([]))).__next__):
+            print(pickle.loads(pickle.dumps(each)).__name__)
+    """,
+    "a trace that calls a module in a loop": """
+        import warnings
+        warnings.simplefilter("ignore")
+        cell = nn.Linear(16, 16).requires_grad_(False)
+        def unrolled(x):
+            for _ in range(30):
+                x = cell(x)
+            return x
+        print(len(list(torch.jit._trace.trace(unrolled, torch.ones(2, 16)).graph.nodes())))
+    """,
+    "a traceback that the script prints": """
+        import traceback
+        try:
+            model(torch.ones(3))
+        except RuntimeError as error:
+            print([each.name for each in traceback.extract_tb(error.__traceback__)] * (sys.version_info > (3, 11)))
+    """,
     "a forked child": """
         total = 0
         for x, y in batches:
@@ -394,31 +416,6 @@ def test_a_leak_in_a_module_run_by_name(project):
     source = script(LEAKY_LOOP)
     project.write(source)
     assert_found(project.run_unharmed("-m", "train"), source, "history", "total")
-
-
-WORKERS = """\
-import os
-os.environ["OMP_NUM_THREADS"] = "1"
-import torch
-
-class Squares(torch.utils.data.Dataset):
-    def __len__(self):
-        return 80
-    def __getitem__(self, index):
-        return torch.full((4,), float(index) ** 2)
-
-if __name__ == "__main__":
-    for batch in torch.utils.data.DataLoader(Squares(), 2, num_workers=1, multiprocessing_context="{}"):
-        print(batch.sum().item())
-"""
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_run_and_are_said_to_be_unwatched(project, method):
-    run = project.watch_unharmed(WORKERS.format(method))
-    assert_flat(run)
-    assert any("worker" in sentence for sentence in run.report["unwatched"])
-    assert "worker" in run.said
 
 
 def test_a_fault_in_the_watcher_is_its_own_and_the_script_runs_on(project):

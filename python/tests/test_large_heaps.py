@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from harness import assert_found, script
 
 import tallygrad
 
@@ -54,3 +55,16 @@ def test_a_data_set_that_grows():
     finding = only_finding(lambda: rows.extend([number] for number in range(100)))
     assert (finding.cause, finding.holder.split()[0]) == ("kept-objects", "rows")
     assert "rows.extend" in finding.source
+
+
+def test_an_attribute_of_many_records_keeps_its_name(project):
+    """From Python 3.13 they are stored in the order of their names."""
+    source = script("""
+        class Record:
+            def __init__(self):
+                self.title, self.notes, self.log = "a", [], []
+        records = [Record() for _ in range(200)]
+        for x, y in batches:
+            records[-1].log.append(train(x, y))  # stored
+    """)
+    assert_found(project.watch(source), source, "kept-graphs", "Record.log")

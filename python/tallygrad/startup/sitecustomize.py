@@ -90,7 +90,9 @@ def join_the_job(torch: ModuleType) -> None:
     known = set(sys.modules)
     try:
         if "tallygrad" not in known:
-            spec = importlib.util.spec_from_file_location("tallygrad", os.path.join(os.path.dirname(HERE), "__init__.py"))
+            spec = importlib.util.spec_from_file_location(
+                "tallygrad", os.path.join(os.path.dirname(HERE), "__init__.py")
+            )
             assert spec and spec.loader
             sys.modules["tallygrad"] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules["tallygrad"])
