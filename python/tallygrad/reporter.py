@@ -52,6 +52,7 @@ class Reporter:
         self.can_speak = os.path.exists("/proc/self/fd/2")  # else that number may go to any file
         self.files = [(request.json, GrowthReport.to_json), (request.report, GrowthReport.to_html)]
         self.said: set[str] = set()
+        self.alive: list[int] = []
         self.status: int | None = None
         self.stop_at: float | None = None
         self.write(GrowthReport(_native.Account(), request.rank, running=True, signal=None), is_final=False)
@@ -134,7 +135,7 @@ class Reporter:
         next_reading = next_writing = 0.0
         is_stale = False
         while self.status is None:
-            select.select([self.socket, ended], [], [], max(next_reading - time.monotonic(), 0))
+            select.select([self.socket.fileno(), ended], [], [], max(next_reading - time.monotonic(), 0))
             is_stale |= self.hear()
             now = time.monotonic()
             if self.stop_at is not None and now >= self.stop_at and self.status is None:
@@ -181,7 +182,6 @@ class Reporter:
             if not any(path and is_a_stream(path) for path, _ in self.files):
                 close_descriptors(keep={2, from_parent, self.socket.fileno()})
             self.script, self.tree, self.began = script, _native.ProcessTree(script), time.monotonic()
-            self.alive: list[int] = []
             ended, when_ended = os.pipe()
             threading.Thread(target=self.pass_signals_on, args=(from_parent, when_ended)).start()
             self.follow(ended)
