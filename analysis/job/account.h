@@ -21,7 +21,7 @@ struct Account {
     MemoryBreakdown parts = {};
   };
   // Each speaks for the job better than those before it.
-  enum class Steps : std::uint8_t { none, of_plain_loops, of_a_worker, of_a_model };
+  enum class Steps : std::uint8_t { none, of_plain_loops, of_tasks, of_a_worker, of_a_model };
 
   std::int64_t steps = 0;
   Steps kind = Steps::none;

@@ -27,10 +27,15 @@ bool has_leak(const Account& account, const Finding& finding) {
                              [&](const auto& each) { return is_the_same_leak(each.finding, finding); });
 }
 
+bool is_in_doubt(const Account& account) {
+  return account.judgement.verdict == GrowthVerdict::inconclusive && account.steps >= fewest_steps;
+}
+
 // Workers begin anew in each epoch, and tell the same again.
 bool covers(const Account& one, const Account& other) {
   const auto is_known = [&](const auto& each) { return has_leak(one, each.finding); };
   return weight_of(one) >= weight_of(other) && one.has_failed >= other.has_failed &&
+ is_in_doubt(one) >= is_in_doubt(other) &&
          (other.unwatched.empty() || one.unwatched == other.unwatched) &&
          (other.charges.empty() || one.balance.process == other.balance.process) &&
          std::ranges::all_of(other.charges, is_known);
@@ -42,8 +47,25 @@ void add_once(std::vector<std::string>& sentences, const std::string& sentence) 
 
 }  // namespace
 
+// As within one process, the plain loops that come before the first step of a model only prepare for it.
+void Job::end_preparations() {
+  const auto has_loops = [](const auto& each) {
+    return each.second.account && each.second.account->kind == Account::Steps::of_plain_loops;
+  };
+  std::erase_if(ended_, has_loops);
+  for (auto& each : living_) {
+    if (!has_loops(each)) continue;
+    Member& member = each.second;
+    member = {.command = member.command, .account = Account(), .prepared = member.account->steps};
+  }
+}
+
 std::vector<std::string> Job::take(int process, Account account) {
+  if (account.kind == Account::Steps::of_a_model && !std::exchange(has_a_model_, true)) end_preparations();
   Member& member = living_[process];
+  // Its own judge still has those steps, until more have come since.
+  if (account.kind == Account::Steps::of_plain_loops && account.steps <= 2 * member.prepared)
+    account = {.balance = {.process = account.balance.process}, .unwatched = account.unwatched, .has_failed = account.has_failed};
   processes_ += !member.account;
   if (!member.account) member.readings.clear();  // up to here it was importing PyTorch
   member.peak_at_account = std::max(member.peak, account.balance.resident.value_or(Resident()).peak_bytes.value_or(0));
@@ -142,7 +164,7 @@ Account Job::account() const {
   std::ranges::stable_sort(accounts, std::greater(), [](const Account* each) { return weight_of(*each); });
 
   Account all = *accounts.front();
-  bool is_in_doubt = !doubts.empty();
+  bool has_doubt = !doubts.empty();
   for (const Account* each : accounts) {
     for (const Account::Charge& charge : each->charges) {
       const auto is_it = [&](const Account::Charge& other) {
@@ -152,13 +174,13 @@ Account Job::account() const {
     }
     for (const std::string& sentence : each->unwatched) add_once(all.unwatched, sentence);
     all.has_failed |= each->has_failed;
-    if (each->judgement.verdict != GrowthVerdict::inconclusive || each->steps < fewest_steps) continue;
-    is_in_doubt = true;
+    if (!is_in_doubt(*each)) continue;
+    has_doubt = true;
     if (each->unwatched.empty())
       add_once(all.unwatched, text("{}, which began to rise just before its end", name_of(*each)));
   }
   all.unwatched.insert(all.unwatched.end(), doubts.begin(), doubts.end());
-  if (all.charges.empty() && (is_in_doubt || all.has_failed)) all.judgement.verdict = GrowthVerdict::inconclusive;
+  if (all.charges.empty() && (has_doubt || all.has_failed)) all.judgement.verdict = GrowthVerdict::inconclusive;
   if (processes_ > 1) all.judgement.notes.push_back(text("{} processes were watched", processes_));
   return all;
 }

@@ -29,7 +29,9 @@ class Job {
     std::optional<Account> account = {};
     std::vector<Reading> readings = {};
     std::int64_t peak = 0, peak_at_account = 0;  // of the readings
+    std::int64_t prepared = 0;  // steps
   };
+  void end_preparations();
   std::optional<std::string> doubt_about(int id, const Member& member) const;
   void retire(int id, Member member);
 
@@ -38,6 +40,7 @@ class Job {
   std::vector<std::pair<int, Finding>> told_;
   std::int64_t processes_ = 0;
   double now_ = 0;
+  bool has_a_model_ = false;
 };
 
 }  // namespace tally::detail

@@ -9,7 +9,7 @@
 namespace tally::python {
 
 // Each marks steps better than those before it. These are the values of tallygrad.clocks.Event.
-enum class Event : std::uint8_t { loop, module, batch, backward, fetch, manual };
+enum class Event : std::uint8_t { loop, task, module, batch, backward, fetch, manual };
 
 class Clock {
  public:

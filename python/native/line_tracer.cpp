@@ -57,11 +57,12 @@ bool is_a_pools(nb::handle frame) {
          file.ends_with("/futures/process.py");
 }
 
-// A module that is being imported has loops, but no steps.
-bool is_importing(nb::handle innermost) {
+// The loops of a module that is being imported have no steps, and neither have those inside one task of a pool.
+bool has_no_steps(nb::handle innermost) {
   return std::ranges::any_of(stack_of(innermost), [](const nb::object& frame) {
     const auto* code = reinterpret_cast<PyCodeObject*>(code_of(frame).ptr());
-    return PyUnicode_CompareWithASCIIString(code->co_filename, "<frozen importlib._bootstrap>") == 0;
+    return PyUnicode_CompareWithASCIIString(code->co_filename, "<frozen importlib._bootstrap>") == 0 ||
+           is_a_pools(frame);
   });
 }
 
@@ -194,6 +195,7 @@ void LineTracer::put_stores_into(detail::Recording& recording) const {
 int LineTracer::trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
   if (what != PyTrace_CALL && what != PyTrace_LINE && what != PyTrace_RETURN) return 0;
   Pause::wait_here();
+  if (Pause::is_shut_out()) return 0;
   for (std::size_t i = 0; i < tracers().size(); ++i) {
     LineTracer& tracer = *tracers()[i];
     if (tracer.is_busy_ || Quiet::is_active()) continue;
@@ -266,11 +268,10 @@ void LineTracer::event(nb::handle frame, int what) {
   const Position now = next.is_valid() ? Position{line_of(next), next.ptr(), events_} : Position{.is_waiting = true};
   positions_[PyThreadState_Get()] = now;
   if (!on_loop || owner != Owner::user) return;
-  const bool comes_round = what == PyTrace_LINE ? last.frame == now.frame && now.line < last.line
-                                                : what == PyTrace_CALL && is_a_pools(caller_of(frame));
-  if (comes_round && !is_importing(frame)) {
+  const bool is_a_task = what == PyTrace_CALL && is_a_pools(caller_of(frame));
+  if (is_a_task || (what == PyTrace_LINE && last.frame == now.frame && now.line < last.line && !has_no_steps(frame))) {
     const auto callback = on_loop;  // it may clear itself
-    callback(reinterpret_cast<std::uintptr_t>(code.ptr()) * 31 + now.line);
+    callback(is_a_task, reinterpret_cast<std::uintptr_t>(code.ptr()) * 31 + now.line);
   }
 }
 

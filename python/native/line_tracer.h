@@ -31,7 +31,7 @@ class LineTracer {
 
   nb::handle parent;  // the Python object that this is part of, which may die of what a probe lets go
   // While this is set, it is called as each loop of the user's comes round.
-  std::function<void(std::uint64_t key)> on_loop;
+  std::function<void(bool is_a_task, std::uint64_t key)> on_loop;
   void update_tracing();
   bool has_lost_count = false;  // of those loops, which had too many lines
   bool has_new_line = false;

@@ -1,10 +1,13 @@
 // tallygrad._native. tallygrad/_native.pyi lists what it has.
 #include <nanobind/stl/vector.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "advice.h"
+#include "pause.h"
 #include "quiet.h"
 #include "snapshot.h"
 #include "tally/analysis/job/job.h"
@@ -104,13 +107,16 @@ NB_MODULE(_native, module) {
     return found;
   });
   module.def("end_others_quiet", Quiet::end_others);
+  module.def("see_others_out", Pause::see_others_out);
+  module.def("signal_main_thread", [](int process, int number) { syscall(SYS_tgkill, process, process, number); });
   module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
   module.def("replay", [](const std::string& json, bool is_strict) {
     const detail::Recording recording = detail::recording_from(json);
     return report_of(account_of(judge(recording, {.is_strict = is_strict}), recording.steps));
   });
   module.def("set_compiler_switch", [](nb::object function) { Quiet::set_compiler = function.release(); });
-  module.def("call_quietly", [](nb::handle function, const nb::args& arguments) {
+  module.def("call_quietly", [](nb::handle function, const nb::args& arguments) -> nb::object {
+    if (Pause::is_shut_out()) return nb::none();
     const Quiet quiet;
     return function(*arguments);
   });

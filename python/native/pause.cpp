@@ -8,6 +8,7 @@
 
 #include "frames.h"
 #include "line_tracer.h"
+#include "quiet.h"
 #include "tally/analysis/process/kernel_table.h"
 
 namespace tally::python {
@@ -18,7 +19,7 @@ using Time = std::chrono::steady_clock;
 
 // The GIL guards it.
 struct World {
-  PyThreadState* pauser = nullptr;
+  PyThreadState *pauser = nullptr, *exiting = nullptr;
   std::set<PyThreadState*> stopped;
   std::unordered_map<long, std::pair<std::int64_t, Time::time_point>> still;  // a thread's CPU time, and since when
 };
@@ -132,6 +133,15 @@ void Pause::let_others_go() {
   for (const auto began = Time::now(); !is_on() && !world().stopped.empty() && Time::now() - began < 5ms;)
     sleep_a_little(began);
 }
+
+void Pause::see_others_out() {
+  world().exiting = PyThreadState_Get();
+  for (const auto began = Time::now();
+       (Quiet::is_active_in_another_thread() || !world().stopped.empty()) && Time::now() - began < 5s;)
+    sleep_a_little(began);
+}
+
+bool Pause::is_shut_out() { return world().exiting && world().exiting != PyThreadState_Get(); }
 
 Pause::Pause(Host& host, std::chrono::milliseconds patience) {
   wait_here();

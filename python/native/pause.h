@@ -27,6 +27,11 @@ class Pause {
   // So that they get a turn before this thread's next step.
   static void let_others_go();
 
+  // At its exit, Python ends a daemon thread as it takes the GIL back, which no destructor of ours would survive. So
+  // this waits for those that are in the watcher, and from then on the watcher turns them away.
+  static void see_others_out();
+  static bool is_shut_out();
+
  private:
   bool holds_ = true, is_outermost_ = false, uses_profiler_ = false;
 };

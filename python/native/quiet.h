@@ -12,11 +12,13 @@ class Quiet {
  public:
   explicit Quiet(bool pause_collector = true) : pauses_collector_(pause_collector) {
     if (pause_collector && pausers_++ == 0) collector_was_on_ = PyGC_Disable() != 0;
+    ++in_all_threads_;
     if (depth_++ > 0 || !set_compiler.is_valid()) return;
     compiler_ = set_compiler(nb::none());
   }
   ~Quiet() {
     --depth_;
+    --in_all_threads_;
     if (pauses_collector_ && --pausers_ == 0 && collector_was_on_) PyGC_Enable();
     if (!compiler_.is_valid() || compiler_.is_none()) return;
     const nb::error_scope keep_any_error;
@@ -30,13 +32,15 @@ class Quiet {
   static bool collector_is_on() { return pausers_ > 0 ? collector_was_on_ : PyGC_IsEnabled() != 0; }
   // After a fork, for the threads that it has left behind.
   static void end_others() {
+    in_all_threads_ = depth_;
     if (depth_ == 0 && std::exchange(pausers_, 0) > 0 && collector_was_on_) PyGC_Enable();
   }
+  static bool is_active_in_another_thread() { return in_all_threads_ > depth_; }
   static inline nb::handle set_compiler;  // Dynamo's set_eval_frame, which returns the callback that it replaced
 
  private:
   static inline thread_local int depth_ = 0;
-  static inline int pausers_ = 0;  // in all threads
+  static inline int in_all_threads_ = 0, pausers_ = 0;
   static inline bool collector_was_on_ = false;
   bool pauses_collector_;
   nb::object compiler_;

@@ -35,8 +35,8 @@ void Watcher::restart() {
 void Watcher::watch_plain_loops(nb::object after_round) {
   const Quiet quiet;
   is_preparing_ = true;
-  tracer_.on_loop = [this, after_round = std::move(after_round)](std::uint64_t key) {
-    if (tick(Event::loop, key) && (run_.has_news || is_closed_)) after_round();
+  tracer_.on_loop = [this, after_round = std::move(after_round)](bool is_a_task, std::uint64_t key) {
+    if (tick(is_a_task ? Event::task : Event::loop, key) && (run_.has_news || is_closed_)) after_round();
   };
   tracer_.update_tracing();
 }
@@ -54,6 +54,7 @@ void Watcher::fail(const std::exception& error) {
 
 // A thread waits for another that is in the watcher, so that no step is lost.
 bool Watcher::takes_its_turn() const {
+  if (Pause::is_shut_out()) return false;
   if (busy_thread_) Pause::wait_while([&] { return busy_thread_ && busy_thread_ != PyThreadState_Get(); });
   return !busy_thread_;
 }
@@ -94,7 +95,9 @@ bool Watcher::event(Event kind, nb::handle module) {
 }
 
 void Watcher::note_input(nb::handle arguments) {
-  if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || busy_thread_ || Quiet::is_active()) return;
+  if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || busy_thread_ || Quiet::is_active() ||
+      Pause::is_shut_out())
+    return;
   for (const nb::handle each : arguments) {
     if (host_.is_tensor(each))
       return guarded([&] { run_.input = nb::cast<std::int64_t>(host_.reader.attr("size_of")(each)); });
@@ -290,6 +293,7 @@ detail::Account Watcher::account() {
   if (is_preparing_ && tracer_.has_lost_count && run_.recording.looks.empty()) account = {};
   using Steps = detail::Account::Steps;
   account.kind = account.steps == 0                  ? Steps::none
+                 : run_.clock.kind() == Event::task  ? Steps::of_tasks
                  : is_preparing_                     ? Steps::of_plain_loops
                  : run_.clock.kind() == Event::fetch ? Steps::of_a_worker
                                                      : Steps::of_a_model;

@@ -1,5 +1,6 @@
 """Wraps the calls of PyTorch's that can mark a step. native/clock.h chooses among them."""
 
+import atexit
 import functools
 import sys
 import threading
@@ -9,11 +10,13 @@ from typing import Any
 
 from . import _native
 
+atexit.register(_native.see_others_out)
+
 
 class Event:
     """As in native/clock.h."""
 
-    MODULE, BATCH, BACKWARD, FETCH, MANUAL = range(1, 6)
+    MODULE, BATCH, BACKWARD, FETCH, MANUAL = range(2, 7)
 
 
 class Nesting(threading.local):

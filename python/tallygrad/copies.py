@@ -32,6 +32,10 @@ class Sample:
     weights: dict[int, float]  # by page: the bytes of the whole container for which it stands
     store: object = None  # the line that the source suggests
 
+    @property
+    def holder(self) -> str:
+        return f"{self.scope}.{self.name}".lstrip(".")
+
 
 def some_items(value: Any) -> tuple[int, list[object]]:
     """The length of a container, and evenly spaced items. None of the script's code runs."""
@@ -115,6 +119,9 @@ class Copies:
     def __init__(self, samples: list[Sample]) -> None:
         self.samples = samples
         self.at_first = self.unshared()
+        self.copied = [0.0] * len(samples)
+        self.blinded: list[Sample] = []  # the worker had begun to copy them
+        self.was_captured = False
 
     def unshared(self) -> list[float]:
         def is_exclusive(page: int) -> bool:
@@ -125,8 +132,14 @@ class Copies:
             return [sum(size for page, size in each.weights.items() if is_exclusive(page)) for each in self.samples]
         return [0] * len(self.samples)
 
-    def read(self) -> Iterator[tuple[Sample, int]]:
+    def read(self, was_captured: bool) -> Iterator[tuple[Sample, int]]:
         # A page is also left to a lone worker when the parent writes to it, but each copy of its own was a fault.
         most = resource.getrusage(resource.RUSAGE_SELF).ru_minflt * mmap.PAGESIZE
-        for each, before, now in zip(self.samples, self.at_first, self.unshared(), strict=True):
-            yield each, int(min(now - before, most))
+        for i, (each, now) in enumerate(zip(self.samples, self.unshared(), strict=True)):
+            if was_captured and not self.was_captured:  # what the first capture has copied is not the script's doing
+                if self.copied[i] > 0 and now > 0.9 * sum(each.weights.values()):
+                    self.blinded.append(each)
+                self.at_first[i] = now - self.copied[i]
+            self.copied[i] = now - self.at_first[i]
+            yield each, int(min(self.copied[i], most))
+        self.was_captured = was_captured

@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
-from . import _native, stopping
+from . import _native, relay, stopping
 from .report import GrowthReport
 
 
@@ -54,7 +54,6 @@ class Reporter:
         self.said: set[str] = set()
         self.alive: list[int] = []
         self.status: int | None = None
-        self.stop_at: float | None = None
         self.write(GrowthReport(_native.Account(), request.rank, running=True, signal=None), is_final=False)
         self.socket = _socket.socket(_socket.AF_UNIX)
         self.socket.bind("\0" + address)
@@ -86,20 +85,8 @@ class Reporter:
             except (_native.Error, OSError) as error:
                 self.say_once(str(error))
 
-    def pass_signals_on(self, from_parent: int, when_ended: int) -> None:
-        """This process is in the script's group, and has every signal blocked. If it has got one, so has the script."""
-        status = -signal.SIGKILL.value  # if the parent is killed, the script is too
-        for line in open(from_parent):  # noqa: SIM115
-            first, second = line.split()
-            if first == "end":
-                status = int(second)
-                break
-            came_here_too = signal.sigtimedwait([int(first)], 0.05) is not None
-            with contextlib.suppress(OSError):
-                is_apart = int(second) == self.script and os.getpgid(self.script) != os.getpgrp()
-                if is_apart or not came_here_too:
-                    os.kill(int(second), int(first))
-        self.status = status
+    def await_status(self, from_command: int, when_ended: int) -> None:
+        self.status = relay.pass_signals_on(from_command, self.script)
         os.close(when_ended)
 
     def hear(self) -> bool:
@@ -125,8 +112,8 @@ class Reporter:
         if news.get("failure"):
             self.say_failed(news["failure"])
         if who := news.get("stopped"):
-            at = time.monotonic() + {"child": 0, "rank": 15, "root": float("inf")}[who]
-            self.stop_at = at if self.stop_at is None or who == "root" else min(self.stop_at, at)
+            self.stopper.hear(process, who)
+            self.meter()
 
     def meter(self) -> None:
         self.alive = self.job.meter(time.monotonic() - self.began, self.tree)
@@ -138,13 +125,10 @@ class Reporter:
             select.select([self.socket.fileno(), ended], [], [], max(next_reading - time.monotonic(), 0))
             is_stale |= self.hear()
             now = time.monotonic()
-            if self.stop_at is not None and now >= self.stop_at and self.status is None:
-                self.stop_at = float("inf")
-                with contextlib.suppress(OSError):
-                    os.kill(self.script, stopping.SIGNAL)
             if now >= next_reading:
                 self.meter()
                 next_reading = now + min(0.1 + (now - self.began) / 50, 1)
+            self.stopper.go_on(self.alive)
             if is_stale and now >= next_writing and self.status is None and any(path for path, _ in self.files):
                 self.write(GrowthReport(self.job.account(), self.request.rank, running=True, signal=None), False)
                 is_stale, next_writing = False, now + max(1, 100 * (time.monotonic() - now))
@@ -164,7 +148,7 @@ class Reporter:
     def conclude(self) -> bool:
         """Returns whether the job has passed."""
         self.hear()
-        if self.stop_at is not None:
+        if self.stopper.has_begun:
             self.end_the_rest()
         account = self.job.account()
         ended_by = name_of(-self.status) if self.status and self.status < 0 else None
@@ -176,17 +160,18 @@ class Reporter:
         self.say(str(report))
         return report.verdict == "flat" and not account.has_failed
 
-    def run(self, script: int, from_parent: int) -> NoReturn:
-        has_passed = False
+    def run(self, script: int, from_command: int) -> NoReturn:
+        has_passed, self.stopper = False, stopping.JobStopper(script)
         try:
             if not any(path and is_a_stream(path) for path, _ in self.files):
-                close_descriptors(keep={2, from_parent, self.socket.fileno()})
+                close_descriptors(keep={2, from_command, self.socket.fileno()})
             self.script, self.tree, self.began = script, _native.ProcessTree(script), time.monotonic()
             ended, when_ended = os.pipe()
-            threading.Thread(target=self.pass_signals_on, args=(from_parent, when_ended)).start()
+            threading.Thread(target=self.await_status, args=(from_command, when_ended)).start()
             self.follow(ended)
             has_passed = self.conclude()
         except Exception as error:
             self.say_failed(repr(error))
+            self.stopper.go_on([])
         finally:
             os._exit(not has_passed)

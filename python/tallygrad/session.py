@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import sys
-import time
 import traceback
 from dataclasses import dataclass
 from types import ModuleType, TracebackType
@@ -15,8 +14,8 @@ from typing import Any
 from . import _native, clocks, copies
 from .monitor import account_of, save_recording
 from .pytorch import Reader
-from .sources import Sources, is_for_the_script
-from .startup.sitecustomize import SETTINGS, forget_this_frame
+from .sources import Owner, Sources, is_for_the_script
+from .startup.tallygrad_hooks import SETTINGS, forget_this_frame
 from .stopping import Stopper
 
 PATIENCE = 2  # seconds, for the reporter
@@ -27,6 +26,7 @@ class Settings:
     """Every process of the job has them, from its environment."""
 
     address: str
+    script: int  # its process number
     steps: int | None
     allowed_bytes_per_step: int
     ignored: list[str]
@@ -41,20 +41,28 @@ def rank_of_process() -> int | None:
 class Session:
     current: "Session | None" = None
 
-    def __init__(self, settings: Settings, is_root: bool) -> None:
+    def __init__(self, settings: Settings, launcher: str = "") -> None:
         Session.current = self
-        self.settings, self.is_root = settings, is_root
+        self.settings, self.launcher = settings, launcher
         self.listener = clocks.Listener()
         self.stopper = Stopper()
         self.watcher: _native.Watcher | None = None
         self.failure = ""
         self.rank: int | None = None
         self.samples: list[copies.Sample] = []
+        self.has_ended = self.had_findings = self.is_starting_workers = False
+        if settings.steps and self.is_root:
+            self.stopper.listen()
+
+    @property
+    def is_root(self) -> bool:
+        return os.getpid() == self.settings.script
 
     def start(self, torch: ModuleType) -> None:
         self.torch = torch
         try:
             self.reader, self.sources = Reader(torch), Sources(torch, True)
+            self.sources.owners[self.launcher] = Owner.HIDDEN
             self.listener.after_step = clocks.quietly(self.after_step)
             self.listener.note_fetcher = clocks.quietly(self.note_fetcher)
             watcher = self.begin_watch()
@@ -83,9 +91,6 @@ class Session:
 
         def run_child(child: Any, *args: Any, **kwargs: Any) -> Any:
             """It may leave by os._exit()."""
-            is_a_worker = getattr(child, "_target", None) is self.torch.utils.data._utils.worker._worker_loop
-            if self.watcher and self.watcher.is_spared and not is_a_worker:
-                self.watcher.watch_plain_loops(self.tell)
             try:
                 return bootstrap(child, *args, **kwargs)
             finally:
@@ -93,11 +98,14 @@ class Session:
 
         def start_sampled_workers(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
             _native.call_quietly(self.sample, loader)
+            self.is_starting_workers = True
             try:
                 start_workers(iterator, loader, *args, **kwargs)
             except BaseException as error:
                 forget_this_frame(error)
                 raise
+            finally:
+                self.is_starting_workers = False
 
         clocks.replace(process, "_bootstrap", run_child)
         clocks.replace(loading._MultiProcessingDataLoaderIter, "__init__", start_sampled_workers)
@@ -109,11 +117,13 @@ class Session:
 
     def after_fork(self) -> None:
         _native.end_others_quiet()
-        self.is_root, self.stopper, self.listener.nesting = False, Stopper(), clocks.Nesting()
+        self.stopper, self.listener.nesting = Stopper(), clocks.Nesting()
         if self.watcher and not self.failure:
             self.watcher.close()
             self.parents_watcher = self.watcher  # to free it would copy its pages
             self.begin_watch().is_spared = True
+            if not self.is_starting_workers:
+                self.watcher.watch_plain_loops(self.tell)
 
     def note_fetcher(self, fetcher: object) -> None:
         if not self.watcher or self.has_ended:
@@ -163,12 +173,13 @@ class Session:
         if not self.watcher or self.failure:
             return
         with self.guarded():
-            for sample, size in self.copies.read() if self.copies else ():
-                holder = f"{sample.scope}.{sample.name}".lstrip(".")
-                self.watcher.note_copy(holder, self.store_of(sample, size), sample.items, size)
+            for sample, size in self.copies.read(not self.watcher.is_spared) if self.copies else ():
+                self.watcher.note_copy(sample.holder, self.store_of(sample, size), sample.items, size)
             account = account_of(self.watcher, self.reader)
             account.process = "".join(filter(str.isprintable, self.name()))
             account.is_final = self.has_ended
+            for sample in self.copies.blinded if self.copies else ():
+                account.unwatched += [f"whether workers copy {sample.holder}, since a capture copied it first"]
             dynamo = sys.modules.get("torch._dynamo.utils")
             if dynamo and getattr(dynamo, "counters", {}).get("stats") and self.worker is None:
                 account.unwatched += ["steps and lines inside compiled regions; what those keep was watched"]
@@ -189,7 +200,7 @@ class Session:
                 line.sendall(message, _socket.MSG_NOSIGNAL)
                 line.shutdown(_socket.SHUT_WR)
                 # So that what the reporter says of it does not land in the middle of the script's own lines.
-                if account.has_findings or self.had_findings or account.has_failed:
+                if account.has_findings or self.had_findings or account.has_failed or "stopped" in news:
                     line.recv(1)
                 self.had_findings = account.has_findings
         except OSError as error:
@@ -203,11 +214,8 @@ class Session:
         if self.watcher.steps < self.watcher.last_step:
             return self.tell()
         if not self.has_ended:
-            # Ranks all stop in the same step, and their launcher then ends by itself.
-            is_a_rank = not self.is_root and self.name().startswith("rank")
-            self.end(is_last=False, stopped="rank" if is_a_rank else "root" if self.is_root else "child")
-            if not self.is_root and not is_a_rank:
-                time.sleep(1)  # the script is told first, and so does not take this for a failure
+            who = "root" if self.is_root else "rank" if self.name().startswith("rank") else "child"
+            self.end(is_last=False, stopped=who)
         self.stopper.stop()
 
     def end(self, ending: TracebackType | None = None, is_last: bool = True, **news: object) -> None:
@@ -226,6 +234,6 @@ class Session:
 def join(torch: ModuleType) -> None:
     """In a Python that the job has started."""
     if Session.current is None and SETTINGS in os.environ:
-        session = Session(Settings(**json.loads(os.environ[SETTINGS])), is_root=False)
+        session = Session(Settings(**json.loads(os.environ[SETTINGS])))
         session.start(torch)
         atexit.register(lambda: session.end(getattr(sys, "last_traceback", None)))

@@ -1,4 +1,4 @@
-"""Ends a process for --steps: by an exception, so that `finally` and `with` do their work, and failing that at once."""
+"""Ends a job for --steps. Each process ends by an exception, so that `finally` does its work, or else at once."""
 
 import atexit
 import contextlib
@@ -13,8 +13,11 @@ import traceback
 from types import FrameType
 from typing import NoReturn
 
-SIGNAL = signal.SIGRTMAX - 3  # to the script's own process, whose main thread may be waiting for anything
-IDLE_SECONDS, MOST_SECONDS = 3, 60
+from . import _native
+
+# To the script's main thread, which may be waiting for anything. It does nothing to a process that has no handler.
+SIGNAL = signal.SIGURG
+IDLE_SECONDS, LAUNCHERS_SECONDS, MOST_SECONDS = 3, 15, 60
 
 
 def frames() -> list[FrameType]:
@@ -32,6 +35,7 @@ def quiet_end() -> BaseException:
 
 def end_now() -> NoReturn:
     """Does what Python would at its exit, but waits for no thread."""
+    atexit.unregister(_native.see_others_out)
     cleaner = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
     with contextlib.suppress(RuntimeError):  # Python is exiting already
         cleaner.start()
@@ -43,8 +47,8 @@ def end_now() -> NoReturn:
     os._exit(0)
 
 
-def end_if_stuck() -> None:
-    """The exception may have been caught, or a thread may wait for the one that has ended."""
+def end_if_stuck(is_a_child: bool) -> None:
+    """The exception may have been caught, as by a pool, or a thread may wait for the one that has ended."""
     main, idle, orphaned = threading.main_thread(), 0, 0
     for _ in range(MOST_SECONDS):
         before = time.process_time()
@@ -53,7 +57,7 @@ def end_if_stuck() -> None:
         is_exiting = getattr(threading, "_SHUTTING_DOWN", False)
         idle = idle + 1 if time.process_time() - before < 0.02 else 0
         orphaned += has_others and is_exiting
-        if orphaned > 1 or (has_others and idle >= IDLE_SECONDS):
+        if orphaned > 1 or ((has_others or is_a_child) and idle >= IDLE_SECONDS):
             break
     end_now()
 
@@ -64,8 +68,9 @@ class Stopper:
         self.is_listening = False
 
     def listen(self) -> None:
-        signal.signal(SIGNAL, self.on_signal)
-        self.is_listening = True
+        with contextlib.suppress(ValueError):  # only the main thread may
+            signal.signal(SIGNAL, self.on_signal)
+            self.is_listening = True
 
     def on_signal(self, *_: object) -> None:
         if threading.current_thread() not in self.told:
@@ -83,9 +88,42 @@ class Stopper:
         self.told.add(thread)
         if is_first:
             with contextlib.suppress(RuntimeError):
-                threading.Thread(target=end_if_stuck, daemon=True).start()
+                threading.Thread(target=end_if_stuck, args=[not self.is_listening], daemon=True).start()
             if logging := sys.modules.get("logging"):  # asyncio logs what a task died of
                 logging.getLogger("asyncio").addFilter(lambda record: SystemExit not in (record.exc_info or ()))
             if thread is not main and self.is_listening and main.ident:
                 signal.pthread_kill(main.ident, SIGNAL)
         raise quiet_end()
+
+
+class JobStopper:
+    """In the reporter. Ends the script once another process has taken the last step."""
+
+    def __init__(self, script: int) -> None:
+        self.script, self.has_begun = script, False
+        self.child: int | None = None
+        self.tell_at = self.end_at = float("inf")
+
+    def hear(self, process: int, who: str) -> None:
+        """Ranks all stop in the same step, and their launcher then ends by itself.
+
+        Any other child's parent would take its end for a result, or kill it on its own way out. So the script is held
+        still until that child has tidied up.
+        """
+        if who == "root":
+            self.child, self.tell_at = None, 0 if self.child else float("inf")
+        elif not self.has_begun and who == "rank":
+            self.tell_at = time.monotonic() + LAUNCHERS_SECONDS
+        elif not self.has_begun:
+            self.child, self.tell_at = process, time.monotonic() + MOST_SECONDS
+            _native.signal_main_thread(self.script, signal.SIGSTOP)
+        self.has_begun = True
+
+    def go_on(self, alive: list[int]) -> None:
+        now = time.monotonic()
+        if now >= self.tell_at or (self.child and self.child not in alive):
+            self.child, self.tell_at, self.end_at = None, float("inf"), now + MOST_SECONDS + IDLE_SECONDS
+            _native.signal_main_thread(self.script, SIGNAL)
+            _native.signal_main_thread(self.script, signal.SIGCONT)
+        elif now >= self.end_at:  # it has become another program
+            _native.signal_main_thread(self.script, signal.SIGTERM)

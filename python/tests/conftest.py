@@ -1,11 +1,15 @@
 import gc
 import importlib.util
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import ForkedPython, Project, Python  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and so would every script that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # An optimizer imports Dynamo, which takes as long as PyTorch itself.
 TORCH = ("torch", "torch._dynamo")

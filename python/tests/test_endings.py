@@ -130,13 +130,13 @@ def test_the_terminal_is_the_scripts(fresh_project):
     source += "except KeyboardInterrupt:\n    time.sleep(0.5)\n    print('saved')"
     ours, theirs = pty.openpty()
     job = start(fresh_project, source, stdin=theirs, stdout=theirs, preexec_fn=lambda: open(os.ttyname(0)).close())
+    os.close(theirs)
     with open(ours, "r+b", buffering=0) as terminal:
         terminal.write(b"typed\n")
         assert [terminal.readline() for _ in range(2)] == [b"typed\r\n", b"typed True\r\n"]
         terminal.write(b"\x03")
         assert terminal.readline().endswith(b"saved\r\n")
         assert "Traceback" not in job.communicate(timeout=TIMEOUT)[1] and job.returncode == 0
-    os.close(theirs)
 
 
 ENDLESS = """\

@@ -1,122 +1,18 @@
-"""Brings the watcher into each Python that a watched job starts, which finds this file on its PYTHONPATH.
-
-It loads nothing until that Python imports PyTorch, since any module that it loaded could hide one of the script's.
-"""
-
-from __future__ import annotations
+"""Each Python that a watched job starts finds this file on its PYTHONPATH. Even Python 2 must be able to run it."""
 
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from types import ModuleType
-    from typing import Any
+if sys.hexversion >= 0x030A0000:
+    __import__("tallygrad_hooks").install()
 
-SETTINGS = "TALLYGRAD_JOB"
-HERE = os.path.dirname(os.path.abspath(__file__))
-
-
-class AfterImport:
-    """Calls back once the script has imported a module itself, so that the settings it makes beforehand still count."""
-
-    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
-        self.name, self.callback, self.is_searching = name, callback, False
-        if name in sys.modules:
-            callback(sys.modules[name])
-        else:
-            sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
-        if name != self.name or self.is_searching:
-            return None
-        import importlib.util
-
-        self.is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.is_searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        loader = spec.loader
-        execute = loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            del loader.exec_module
-            execute(module)
-            sys.meta_path.remove(self)
-            self.callback(module)
-
-        loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
-def forget_this_frame(error: BaseException) -> None:
-    """Before a wrapper's bare `raise`, so that a traceback reads as it would without the watcher."""
-    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-
-
-def additions_to(environment: Mapping[str, str], settings: str) -> dict[str, str]:
-    path = os.fsdecode(environment.get("PYTHONPATH", ""))
-    return {SETTINGS: settings, "PYTHONPATH": path if HERE in path else os.pathsep.join(filter(None, [HERE, path]))}
-
-
-def follow_subprocesses(subprocess: ModuleType) -> None:
-    """A child that is given an environment of its own would lose ours."""
-    execute = subprocess.Popen._execute_child
-
-    def execute_child(self: Any, args: Any, executable: Any, *rest: Any) -> Any:
-        env = os.environ if rest[4] is None else rest[4]
-        program = executable or (args[0] if isinstance(args, (list, tuple)) and args else args)
-        is_python = os.path.basename(str(program)).startswith("python")
-        settings = os.environ.get(SETTINGS)
-        has_ours = SETTINGS in env and HERE in str(env.get("PYTHONPATH"))
-        if settings and not has_ours and (SETTINGS in env or is_python) and all(isinstance(name, str) for name in env):
-            rest = (*rest[:4], {**env, **additions_to(env, settings)}, *rest[5:])
-        try:
-            return execute(self, args, executable, *rest)
-        except BaseException as error:
-            forget_this_frame(error)
-            raise
-
-    subprocess.Popen._execute_child = execute_child
-
-
-def join_the_job(torch: ModuleType) -> None:
-    import importlib.util
-
-    known = set(sys.modules)
-    try:
-        if "tallygrad" not in known:
-            spec = importlib.util.spec_from_file_location(
-                "tallygrad", os.path.join(os.path.dirname(HERE), "__init__.py")
-            )
-            assert spec and spec.loader
-            sys.modules["tallygrad"] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules["tallygrad"])
-        importlib.import_module("tallygrad.session").join(torch)
-    except Exception:  # it was built for another Python, so this one is only metered
-        for name in set(sys.modules) - known:
-            if name.partition(".")[0] == "tallygrad":
-                del sys.modules[name]
-
-
-def give_way() -> None:
-    """To the environment's own sitecustomize, which this one hides."""
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != HERE]
-    own = sys.modules.pop(__name__)
-    try:
-        __import__(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, own)
-
-
-if __name__ == "sitecustomize":
-    AfterImport("torch", join_the_job)
-    AfterImport("subprocess", follow_subprocesses)
-    give_way()
+# Gives way to the environment's own sitecustomize, which this one hides.
+sys.path[:] = [each for each in sys.path if os.path.abspath(each) != os.path.dirname(os.path.abspath(__file__))]
+own = sys.modules.pop(__name__)
+try:
+    __import__(__name__)
+except ImportError as error:
+    if __name__ not in str(error):
+        raise
+finally:
+    sys.modules.setdefault(__name__, own)
