@@ -35,8 +35,7 @@ bool is_in_doubt(const Account& account) {
 bool covers(const Account& one, const Account& other) {
   const auto is_known = [&](const auto& each) { return has_leak(one, each.finding); };
   return weight_of(one) >= weight_of(other) && one.has_failed >= other.has_failed &&
- is_in_doubt(one) >= is_in_doubt(other) &&
-         (other.unwatched.empty() || one.unwatched == other.unwatched) &&
+         is_in_doubt(one) >= is_in_doubt(other) && (other.unwatched.empty() || one.unwatched == other.unwatched) &&
          (other.charges.empty() || one.balance.process == other.balance.process) &&
          std::ranges::all_of(other.charges, is_known);
 }
@@ -65,9 +64,14 @@ std::vector<std::string> Job::take(int process, Account account) {
   Member& member = living_[process];
   // Its own judge still has those steps, until more have come since.
   if (account.kind == Account::Steps::of_plain_loops && account.steps <= 2 * member.prepared)
-    account = {.balance = {.process = account.balance.process}, .unwatched = account.unwatched, .has_failed = account.has_failed};
+    account = {.balance = {.process = account.balance.process},
+               .unwatched = account.unwatched,
+               .has_failed = account.has_failed};
   processes_ += !member.account;
-  if (!member.account) member.readings.clear();  // up to here it was importing PyTorch
+  if (!member.account && account.steps == 0 && !account.is_final) {  // up to here it was importing PyTorch
+    member.readings.clear();
+    if (processes_ == 1) began_ = now_;
+  }
   member.peak_at_account = std::max(member.peak, account.balance.resident.value_or(Resident()).peak_bytes.value_or(0));
 
   std::vector<std::string> news;
@@ -140,7 +144,7 @@ std::optional<std::string> Job::doubt_about(int id, const Member& member) const 
   constexpr std::ptrdiff_t fewest_readings = 8;
   const auto top = std::ranges::max_element(readings, {}, &Reading::bytes);  // after which it may be exiting
   const double start = readings.front().seconds, life = readings.back().seconds - start, span = top->seconds - start;
-  if (2 * life < now_ || 3 * span < 2 * life || top - readings.begin() < fewest_readings) return {};
+  if (2 * life < now_ - began_ || 3 * span < 2 * life || top - readings.begin() < fewest_readings) return {};
   const auto floor_from = [&](double third) {
     const auto from = std::ranges::lower_bound(readings, start + span * third / 3, {}, &Reading::seconds);
     return std::ranges::min_element(std::min(from, top), top + 1, {}, &Reading::bytes)->bytes;

@@ -29,7 +29,7 @@ class Job {
     std::optional<Account> account = {};
     std::vector<Reading> readings = {};
     std::int64_t peak = 0, peak_at_account = 0;  // of the readings
-    std::int64_t prepared = 0;  // steps
+    std::int64_t prepared = 0;                   // steps
   };
   void end_preparations();
   std::optional<std::string> doubt_about(int id, const Member& member) const;
@@ -39,7 +39,7 @@ class Job {
   std::vector<std::pair<int, Member>> ended_;  // only those that can still add to the report
   std::vector<std::pair<int, Finding>> told_;
   std::int64_t processes_ = 0;
-  double now_ = 0;
+  double began_ = 0, now_ = 0;  // seconds
   bool has_a_model_ = false;
 };
 

@@ -231,6 +231,14 @@ bool LineTracer::ran_alone() const {
          });
 }
 
+// A line that follows itself is a whole loop, or else has a comprehension, whose rounds are no steps.
+bool LineTracer::is_a_loop(nb::handle code, int line) {
+  const auto [entry, is_new] = loops_.try_emplace({code.ptr(), line}, false);
+  if (!is_new) return entry->second;
+  const std::string text = host_.line(text_of(code.attr("co_filename")), line).text;
+  return entry->second = (text.starts_with("for ") || text.starts_with("while ")) && !text.ends_with(':');
+}
+
 void LineTracer::event(nb::handle frame, int what) {
   constexpr std::int64_t most_loop_events = 500'000;  // a script that has no steps must not stay slow
   const Quiet quiet(false);
@@ -269,7 +277,9 @@ void LineTracer::event(nb::handle frame, int what) {
   positions_[PyThreadState_Get()] = now;
   if (!on_loop || owner != Owner::user) return;
   const bool is_a_task = what == PyTrace_CALL && is_a_pools(caller_of(frame));
-  if (is_a_task || (what == PyTrace_LINE && last.frame == now.frame && now.line < last.line && !has_no_steps(frame))) {
+  const bool comes_round = what == PyTrace_LINE && last.frame == now.frame &&
+                           (now.line < last.line || (now.line == last.line && is_a_loop(code, now.line)));
+  if (is_a_task || (comes_round && !has_no_steps(frame))) {
     const auto callback = on_loop;  // it may clear itself
     callback(is_a_task, reinterpret_cast<std::uintptr_t>(code.ptr()) * 31 + now.line);
   }

@@ -72,6 +72,7 @@ class LineTracer {
   bool is_available() const;
   bool is_done(const Case& known) const;
   bool ran_alone() const;
+  bool is_a_loop(nb::handle code, int line);
   void event(nb::handle frame, int what);
   void replace_probes(const std::function<bool(const Probe&)>& is_dropped, std::vector<Probe> added = {});
   nb::object value_of(const Probe& probe) const;
@@ -87,6 +88,7 @@ class LineTracer {
   std::vector<Probe> probes_;
   std::optional<Types> types_;  // while there are probes
   std::unordered_map<PyThreadState*, Position> positions_;
+  std::map<std::pair<const void*, int>, bool> loops_;  // by code and line
   PyThreadState* busy_thread_ = nullptr;
   std::int64_t step_ = 0, loop_events_ = 0, events_ = 0;
   std::int64_t events_in_step_ = 0, patience_ = 250'000;

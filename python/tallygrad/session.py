@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType, TracebackType
 from typing import Any
@@ -41,18 +42,16 @@ def rank_of_process() -> int | None:
 class Session:
     current: "Session | None" = None
 
-    def __init__(self, settings: Settings, launcher: str = "") -> None:
+    def __init__(self, settings: Settings, launchers: Sequence[str] = ()) -> None:
         Session.current = self
-        self.settings, self.launcher = settings, launcher
+        self.settings, self.launchers = settings, launchers
         self.listener = clocks.Listener()
-        self.stopper = Stopper()
+        self.stopper = Stopper(bool(settings.steps), not self.is_root)
         self.watcher: _native.Watcher | None = None
         self.failure = ""
         self.rank: int | None = None
         self.samples: list[copies.Sample] = []
         self.has_ended = self.had_findings = self.is_starting_workers = False
-        if settings.steps and self.is_root:
-            self.stopper.listen()
 
     @property
     def is_root(self) -> bool:
@@ -60,9 +59,10 @@ class Session:
 
     def start(self, torch: ModuleType) -> None:
         self.torch = torch
+        self.stopper.is_a_child = not self.is_root  # there may have been a fork since
         try:
             self.reader, self.sources = Reader(torch), Sources(torch, True)
-            self.sources.owners[self.launcher] = Owner.HIDDEN
+            self.sources.owners.update(dict.fromkeys(self.launchers, Owner.HIDDEN))
             self.listener.after_step = clocks.quietly(self.after_step)
             self.listener.note_fetcher = clocks.quietly(self.note_fetcher)
             watcher = self.begin_watch()
@@ -117,7 +117,7 @@ class Session:
 
     def after_fork(self) -> None:
         _native.end_others_quiet()
-        self.stopper, self.listener.nesting = Stopper(), clocks.Nesting()
+        self.stopper, self.listener.nesting = Stopper(bool(self.settings.steps), True), clocks.Nesting()
         if self.watcher and not self.failure:
             self.watcher.close()
             self.parents_watcher = self.watcher  # to free it would copy its pages

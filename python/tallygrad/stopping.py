@@ -57,20 +57,20 @@ def end_if_stuck(is_a_child: bool) -> None:
         is_exiting = getattr(threading, "_SHUTTING_DOWN", False)
         idle = idle + 1 if time.process_time() - before < 0.02 else 0
         orphaned += has_others and is_exiting
-        if orphaned > 1 or ((has_others or is_a_child) and idle >= IDLE_SECONDS):
+        children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
+        awaits_children = is_exiting and any(not each.daemon for each in tuple(children))
+        if orphaned > 1 or (idle >= IDLE_SECONDS and (has_others or is_a_child or awaits_children)):
             break
     end_now()
 
 
 class Stopper:
-    def __init__(self) -> None:
+    def __init__(self, is_needed: bool, is_a_child: bool) -> None:
         self.told: set[threading.Thread] = set()
-        self.is_listening = False
-
-    def listen(self) -> None:
+        self.is_a_child = is_a_child
         with contextlib.suppress(ValueError):  # only the main thread may
-            signal.signal(SIGNAL, self.on_signal)
-            self.is_listening = True
+            if is_needed:
+                signal.signal(SIGNAL, self.on_signal)
 
     def on_signal(self, *_: object) -> None:
         if threading.current_thread() not in self.told:
@@ -88,10 +88,10 @@ class Stopper:
         self.told.add(thread)
         if is_first:
             with contextlib.suppress(RuntimeError):
-                threading.Thread(target=end_if_stuck, args=[not self.is_listening], daemon=True).start()
+                threading.Thread(target=end_if_stuck, args=[self.is_a_child], daemon=True).start()
             if logging := sys.modules.get("logging"):  # asyncio logs what a task died of
                 logging.getLogger("asyncio").addFilter(lambda record: SystemExit not in (record.exc_info or ()))
-            if thread is not main and self.is_listening and main.ident:
+            if thread is not main and main.ident:
                 signal.pthread_kill(main.ident, SIGNAL)
         raise quiet_end()
 

@@ -15,7 +15,7 @@ import sys
 import threading
 import traceback
 
-from . import _native, launch, relay
+from . import _native, launch, relay, stopping
 from .reporter import Reporter, Request, close_descriptors
 from .session import Session, Settings
 from .startup import tallygrad_hooks as hooks
@@ -36,7 +36,7 @@ def run_script(request: Request, settings: Settings) -> object:
     """Returns what to pass to sys.exit()."""
     os.environ[hooks.SETTINGS] = json.dumps(dataclasses.asdict(settings))
     os.environ["PYTHONPATH"] = hooks.with_our_folder(os.environ.get("PYTHONPATH", ""))
-    session = Session(settings, launcher=traceback.extract_stack()[0].filename)
+    session = Session(settings, launchers=[frame.f_code.co_filename for frame in stopping.frames()])
     hooks.follow_children()
     hooks.AfterImport("torch", session.start)
     status: object = None

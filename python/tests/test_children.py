@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import assert_flat, assert_found, marked_lines
+from harness import WATCH, assert_flat, assert_found, marked_lines
 
 TRAINER = """\
 import os, subprocess, sys
@@ -49,6 +49,7 @@ CHILDREN = {
         "ForkProcess-1",
     ),
     "an environment of its own": (f"subprocess.run({AGAIN}, env={{'LOCAL_RANK': '1'}})", "rank 1"),
+    "a PYTHONPATH of its own": (f"os.environ['PYTHONPATH'] = '.'; subprocess.run({AGAIN})", "train.py (process"),
     "a shell": (f"os.system(' '.join({AGAIN}))", "train.py (process"),
 }
 
@@ -70,6 +71,51 @@ def test_a_leak_of_the_script_is_not_its_childs(project):
     source = TRAINER.format("train(True); p = mp.get_context('fork').Process(target=train, args=[False]); p.start()")
     project.write(source)
     assert assert_found(project.run_watched("train.py", "-"), source, "kept-graphs")["process"] is None
+
+
+def test_a_loop_of_one_line_in_a_fork(project):
+    source = TRAINER.format("os.fork() and sys.exit(os.wait()[1])")
+    source += "    for _ in range(60): kept.append(torch.ones(1 << 16))  # looped\n    os._exit(0)"
+    project.write(source)
+    (finding,) = project.run_watched("train.py", "-").report["findings"]
+    assert [finding["line"]] == marked_lines(source, "# looped")
+
+
+PREPARES = """\
+import multiprocessing, torch
+
+def load(_):
+    rows = []
+    for _ in range(200):
+        rows.append(torch.ones(4096))
+    return len(rows)
+
+def train():
+    model = torch.nn.Linear(4096, 1)
+    for x in data[:30]:
+        model(x).sum().backward()
+
+data, context = [], multiprocessing.get_context("fork")
+for _ in range(200):
+    data.append(torch.ones(4096))
+child = context.Process(target=train)
+child.start()
+child.join()
+with context.Pool(1) as pool:
+    pool.map(load, [0])
+"""
+
+
+def test_neither_preparations_nor_one_tasks_loop_are_a_leak(project):
+    assert_flat(project.watch(PREPARES))
+
+
+def test_a_manager_that_grows_is_not_flat(project):
+    source = TRAINER.format("import time; shared = mp.get_context('fork').Manager().list()")
+    source += "    for _ in range(60):\n        shared.append(bytes(1 << 20)), work(False), time.sleep(0.05)"
+    project.write(source)
+    run = project.run_watched("train.py", "-")
+    assert run.report["verdict"] == "inconclusive" and "SyncManager-1, whose memory kept rising" in run.said
 
 
 LOADER = """\
@@ -129,6 +175,14 @@ def test_copy_on_access_names_the_list_that_is_read(project):
     assert_flat(project.run_watched("--ignore", "Samples.rows", "train.py", "rows", "fork", 2))
 
 
+def test_what_a_capture_copies_is_not_the_workers_doing(project):
+    source = LOADER.replace('[f"a caption', '[[f"a caption').replace(
+        '{i:060}" for i in range(len(self.rows))', '{i:060}"] for i in range(150_000)'
+    )
+    project.write(source.replace("= kind, []", "= kind, __import__('collections').deque(maxlen=100)"))
+    assert_flat(project.run_watched("train.py", "cache", "fork", 2))
+
+
 @pytest.mark.parametrize("kind", ["packed", "plain"])
 def test_level_workers_are_flat(project, kind):
     project.write(LOADER)
@@ -153,4 +207,12 @@ def test_a_child_keeps_its_own_sitecustomize_path_and_modules(project):
         "import os, subprocess, sys\n"
         f"subprocess.run([{sys.executable!r}, '-c', {child!r}], env=os.environ | {{'PYTHONPATH': 'site'}})\n"
         "subprocess.run(['/usr/bin/env'], env={'A': 'b'})\n"
+        "subprocess.run(['/bin/echo', 'bytes'], env=os.environb)\n"
     )
+
+
+def test_a_watch_inside_a_watch_of_a_pytorch_that_cannot_be_read(fresh_project):
+    fresh_project.write("", "torch.py")
+    fresh_project.write("import torch\nprint('ran')", "inner.py")
+    run = fresh_project.watch(f"import subprocess, sys\nsubprocess.run([sys.executable, *{WATCH}, 'inner.py'])")
+    assert run.out == "ran\n" and "the watcher failed, and not your script" in run.said

@@ -147,3 +147,10 @@ def test_snapshot(fresh_project):
 def test_the_version_is_the_packages():
     printed = subprocess.check_output([sys.executable, "-m", "tallygrad", "--version"], text=True)
     assert printed == f"tallygrad {importlib.metadata.version('tallygrad')}\n"
+
+
+def test_the_launcher_is_not_listed_as_a_caller(project):
+    project.write("import sys\nfrom tallygrad.cli import main\nsys.exit(main())", "launcher.py")
+    project.write(script("kept = []\nfor x, y in batches:\n    kept.append(train(x, y))"))
+    said = project.run("launcher.py", "watch", "train.py").said
+    assert "stored at" in said and "launcher.py" not in said

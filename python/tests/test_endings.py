@@ -11,6 +11,8 @@ import time
 import pytest
 from harness import ENVIRONMENT, TIMEOUT, WATCH, assert_flat, assert_found, script
 
+from tallygrad import _native
+
 LEAKY = """
 kept = []
 for x, y in batches:
@@ -115,6 +117,40 @@ def test_a_signal_comes_once(fresh_project, kill):
     assert (job.communicate(timeout=TIMEOUT)[0], job.returncode) == ("once\n", 5)
 
 
+def test_a_signal_to_the_commands_children_hides_no_later_one(fresh_project):
+    job = start(fresh_project, COUNTS_SIGNALS.replace("0.5", "30"))
+    print("typed", file=job.stdin, flush=True)
+    job.stdout.readline()
+    time.sleep(0.2)
+    for child in _native.Job().meter(0, _native.ProcessTree(job.pid)):
+        if child != job.pid:
+            os.kill(child, signal.SIGRTMIN)
+    time.sleep(2)
+    job.send_signal(signal.SIGRTMIN)
+    assert job.communicate(timeout=TIMEOUT)[0] == "again\n"
+
+
+def test_an_exception_while_python_waits_for_a_thread(fresh_project):
+    source = "import os, threading, time\ndef run():\n    time.sleep(0.5), os.kill(os.getpid(), 2), time.sleep(0.5)\n"
+    fresh_project.write(source + "threading.Thread(target=run).start()")
+    assert fresh_project.run_watched("train.py").status == fresh_project.run("train.py").status
+
+
+def test_no_daemon_thread_is_left_inside_the_watcher_at_exit(fresh_project):
+    source = """import threading, time, tallygrad
+inside = threading.Event()
+def slow():
+    inside.set(), time.sleep(0.5), print("left", flush=True)
+def call():
+    while True:
+        tallygrad._native.call_quietly(slow)
+threading.Thread(target=call, daemon=True).start()
+inside.wait()"""
+    fresh_project.write(source)
+    run = fresh_project.run("train.py")
+    assert run.status == 0 and "left" in run.out
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_to_kill_the_command_kills_the_script(fresh_project, number):
     job = start(fresh_project, "import time\nprint(flush=True)\ntime.sleep(1000)")
@@ -137,6 +173,15 @@ def test_the_terminal_is_the_scripts(fresh_project):
         terminal.write(b"\x03")
         assert terminal.readline().endswith(b"saved\r\n")
         assert "Traceback" not in job.communicate(timeout=TIMEOUT)[1] and job.returncode == 0
+
+
+def test_a_script_that_makes_its_own_group_keeps_the_terminal(fresh_project):
+    ours, theirs = pty.openpty()
+    source = "import os\nos.setpgrp()\nprint(input())"
+    job = start(fresh_project, source, stdin=theirs, preexec_fn=lambda: open(os.ttyname(0)).close())
+    os.write(ours, b"typed\n")
+    assert job.communicate(timeout=TIMEOUT)[0] == "typed\n"
+    os.close(ours), os.close(theirs)
 
 
 ENDLESS = """\
@@ -198,6 +243,32 @@ def test_steps_ends_the_job_cleanly(project, name):
     assert run.out.endswith("at exit\n" if name == "a bare except" else "finally\nat exit\n")
     if name in ("a bare except", "a thread that waits for the loop"):  # in the others, Python exits by itself
         assert (project.folder / "log").read_text() == "buffered"
+
+
+RELAUNCHED = {
+    "subprocess": "subprocess.run([sys.executable, __file__, 'again'], check=True)",
+    "exec": "os.execv(sys.executable, [sys.executable, __file__, 'again'])",
+    "a fork before the import": "os.fork() and os.wait() and print('the next trial')",
+}
+
+
+@pytest.mark.parametrize("name", RELAUNCHED)
+def test_steps_lets_another_process_tidy_up(fresh_project, name):
+    run = fresh_project.watch(
+        f"""import atexit, os, subprocess, sys
+if not sys.argv[1:]:
+    {RELAUNCHED[name]}
+import torch
+atexit.register(print, "at exit")
+try:
+    while True:
+        torch.ones(1, requires_grad=True).backward()
+finally:
+    print("finally")""",
+        *("--steps", "20"),
+    )
+    assert_flat(run)
+    assert (run.out, run.own_err) == ("finally\nat exit\n", "")
 
 
 @pytest.mark.parametrize("earlier", [True, False])

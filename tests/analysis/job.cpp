@@ -78,6 +78,29 @@ TEST_CASE("a launcher's loops do not make a short job flat") {
   CHECK(job.account().judgement.verdict == GrowthVerdict::flat);
 }
 
+TEST_CASE("a plain loop leaks only if it goes on after a model has begun") {
+  Account loop = leaky_account("", 7);
+  loop.kind = Account::Steps::of_plain_loops;
+  Job job;
+  job.take(1, loop);
+  job.take(2, level_account("trainer"));
+  job.take(1, loop);
+  CHECK(job.account().judgement.verdict == GrowthVerdict::flat);
+  loop.steps *= 3;
+  job.take(1, loop);
+  CHECK(job.account().judgement.verdict == GrowthVerdict::grows);
+}
+
+TEST_CASE("a flat worker does not make an inconclusive one forgotten") {
+  Account late = level_account("worker 1");
+  late.judgement.verdict = GrowthVerdict::inconclusive;
+  Job job;
+  job.take(1, level_account("worker 0"));
+  job.take(2, late);
+  job.take(1, std::vector<Relative>());
+  CHECK(job.account().judgement.verdict == GrowthVerdict::inconclusive);
+}
+
 TEST_CASE("a child that is only metered must be level") {
   CHECK(verdict_beside([](int at) { return 100 + at; }) == GrowthVerdict::inconclusive);
   CHECK(verdict_beside([](int at) { return at < 80 ? 100 + at : 0; }) == GrowthVerdict::inconclusive);
