@@ -190,9 +190,9 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const Climb whole_heap = climb_beyond(recording, &Meters::heap_used, reached);
   // A node's size is a guess from below, and its hooks may keep more. The heap corrects that, up to a point.
   Rise* graphs = largest_that(rises, [](const Rise& rise) { return rise.gained.nodes > 0; });
-  if (const double more = whole_heap.rate - far;
-      graphs && more > 0 &&
-      (whole_heap.gain < material_bytes || more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
+  if (const double more = whole_heap.rate - far; graphs && more > 0 &&
+                                                 (whole_heap.gain < material_bytes || !recording.shows_saved_tensors ||
+                                                  more < 2 * graphs->a_step(graphs->gained.nodes * bytes_of_a_node)))
     far += graphs->payload_a_step = more;
   const Climb heap = rest_of(whole_heap, far, estimated),
               resident = rest_of(climb_beyond(recording, &Meters::resident, reached), far, held / 4),
@@ -223,9 +223,10 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory. But it rises too as
   // the pages of an array are first written, and those are no more than the arrays.
   const Tally& last = in_the_loop(recording).back().reached;
-  const Climb in_use = climb_beyond(recording, &Meters::resident, [](const Look& look) {
+  const auto held_or_free = [](const Look& look) {
     return on_host(look.reached) + look.meters.heap_free.value_or(0);
-  });
+  };
+  const Climb in_use = rest_of(climb_beyond(recording, &Meters::resident, held_or_free), far, 0);
   const bool by_resident = !has_holes &&
                            std::min(resident.gain, in_use.gain) >=
                                material_bytes + last.tensor_bytes + last.array_bytes - last.device_bytes &&

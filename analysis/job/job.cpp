@@ -106,6 +106,7 @@ void Job::take(double seconds, std::span<const Relative> readings) {
     Member& member = living_[each.id];
     member.command = each.command;
     member.peak = std::max(member.peak, each.resident);
+    if (member.account && member.peak_at_account == 0) member.peak_at_account = each.resident;  // it spoke before this
     // Some hundreds of readings show a trend, however long it lives.
     std::vector<Reading>& own = member.readings;
     if (own.size() > 1 && 64 * (own.back().seconds - own.end()[-2].seconds) < seconds - own.front().seconds)

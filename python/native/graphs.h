@@ -31,6 +31,7 @@ class Graphs {
 
   // Of a tensor, or of a node that the script holds itself.
   void add(PathId path, nb::handle tensor) { waiting_[path].push_back(nb::borrow(tensor)); }
+  bool has_met(nb::handle node) const { return ids_.contains(node.ptr()); }
   bool has_waiting() const { return !waiting_.empty(); }
   // Walks what has been added, and gives each node to one path.
   void walk(const Visit& visit);

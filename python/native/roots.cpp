@@ -257,14 +257,28 @@ void Walk::from_the_unreached() {
   }
   finish();
 
-  // A tensor that C++ shares may be one that a graph has saved, so the graphs of the others are walked first.
+  from_bare_tensors(bare_tensors);
+}
+
+// A tensor that C++ shares may be one that a graph has saved, so the graphs of the others are walked first.
+void Walk::from_bare_tensors(const std::vector<nb::object>& bare) {
+  const auto node_of = [&](nb::handle tensor) { return host_.reader.attr("node_of")(tensor); };
+  const auto reach_if = [&](bool is_shared, const nb::object& tensor) {
+    if (accounted_.contains(tensor.ptr())) return;
+    const nb::object facts = host_.reader.attr("read_bare")(tensor);
+    if (is_shared == (nb::cast<bool>(facts[0]) || (!host_.reads_saved_tensors && graphs.has_met(node_of(tensor)))))
+      reach(no_path, {.edge = Edge::unexplained}, tensor, 2 * int{is_shared} + int{nb::cast<bool>(facts[1])});
+  };
+  // An older PyTorch tells neither. There, one that lies in the newest one's history is taken to be saved.
+  if (!host_.reads_saved_tensors && !bare.empty()) {
+    reach_if(false, std::ranges::max(bare, {}, [&](const nb::object& tensor) {
+               const nb::object node = node_of(tensor);
+               return node.is_none() ? -1 : nb::cast<std::int64_t>(node.attr("_sequence_nr")());
+             }));
+    finish();
+  }
   for (const bool is_shared : {false, true}) {
-    for (const nb::object& tensor : bare_tensors) {
-      if (accounted_.contains(tensor.ptr())) continue;
-      const nb::object facts = host_.reader.attr("read_bare")(tensor);
-      if (nb::cast<bool>(facts[0]) == is_shared)
-        reach(no_path, {.edge = Edge::unexplained}, tensor, 2 * int{is_shared} + int{nb::cast<bool>(facts[1])});
-    }
+    for (const nb::object& tensor : bare) reach_if(is_shared, tensor);
     finish();
   }
 }

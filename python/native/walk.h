@@ -49,6 +49,7 @@ class Walk {
   void from_frames(const std::vector<nb::object>& frames);
   void from_classes();
   void from_the_unreached();
+  void from_bare_tensors(const std::vector<nb::object>& bare);
   void finish();
 
   // walk.cpp. `reach` runs no Python code, so its caller may be in the middle of a container.

@@ -9,6 +9,7 @@
 
 #include "advice.h"
 #include "frames.h"
+#include "free_tuples.h"
 #include "pause.h"
 #include "quiet.h"
 #include "tally/analysis/balance/names.h"
@@ -146,7 +147,9 @@ void Watcher::look(bool is_last, nb::handle frames) {
 
 // It visits each of Python's pools, which takes a millisecond. Between captures, resident memory stands in for it.
 std::int64_t Watcher::read_blocks() const {
-  return nb::cast<std::int64_t>(nb::handle(PySys_GetObject("getallocatedblocks"))()) - run_.own_blocks;
+  const std::int64_t spare = count_free_tuples();
+  const auto blocks = nb::cast<std::int64_t>(nb::handle(PySys_GetObject("getallocatedblocks"))());
+  return std::max<std::int64_t>(blocks - spare, 0) - run_.own_blocks;
 }
 
 Meters Watcher::read_meters() {
@@ -221,6 +224,7 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
                .input = run_.input.value_or(recording.looks.empty() ? 0 : recording.looks.back().input),
                .meters = read_meters()};
   look.meters.blocks = read_blocks();
+  recording.shows_saved_tensors = host_.reads_saved_tensors;
   recording.collector_is_on = host_.collector_is_on;
   detail::Schedule::Outcome outcome = {.work = walk_into(look, is_final, frames)};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) {

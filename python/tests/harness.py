@@ -138,7 +138,9 @@ class Project:
         for shift in range(12):
             self.write(f"shift = [bytearray({1000 + 16 * shift}) for _ in range({301 * shift})]; " + source)
             run = self.run_watched("train.py", *arguments)
-            if run.report["resident"]["per_step"] > 2**20:
+            if (
+                run.report["resident"]["per_step"] > 1.7 * 2**20
+            ):  # nearly every step has left a hole of 2 MiB, to the end
                 return run
         raise unittest.SkipTest("this malloc does not fragment")
 

@@ -187,3 +187,15 @@ def test_a_for_over_a_longer_list_in_each_epoch_is_flat(project):
                 model(x).mean().backward()
     """)
     assert_flat(project.watch(source))
+
+
+def test_pythons_spare_tuples_are_not_lost_blocks(project):
+    """Each is made with ten places and then shrunk, so it joins a list of spares that it was not taken from."""
+    source = script("""
+        gc.collect()
+        for x, y in batches:
+            train(x, y)
+            for _ in range(45):
+                tuple(each for each in range(7))
+    """)
+    assert_flat(project.watch(source))

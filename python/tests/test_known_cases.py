@@ -47,11 +47,11 @@ def leaks(path):
 
 
 def without_timings(text):
-    """Progress bars and Trainer's last line show the time, and one script its own memory."""
+    """Progress bars and Trainer's last line show the time, one script its own memory, and one descriptors that vary."""
     return [
         line
         for line in re.split(r"[\r\n]", text)
-        if not re.search(r"it/s|s/it|_runtime|\d:\d\d|KiB of anonymous", line)
+        if not re.search(r"it/s|s/it|_runtime|\d:\d\d|KiB of anonymous|\d descriptors", line)
     ]
 
 
@@ -108,6 +108,8 @@ def test_what_is_said(run_case, name, words):
     if name == "hard_generate":
         pytest.importorskip("transformers")
     said = said_of(run_case, name)
+    if name == "rare_graph_size" and "the bytes that graphs have saved" in said:
+        pytest.skip("this PyTorch cannot show what a graph has saved")
     assert re.search(words, said) and "tolist" not in said.replace("tolist_advice", "")
 
 

@@ -101,6 +101,17 @@ TEST_CASE("a flat worker does not make an inconclusive one forgotten") {
   CHECK(job.account().judgement.verdict == GrowthVerdict::inconclusive);
 }
 
+TEST_CASE("a process that speaks before it is metered has not risen by all that it has") {
+  Account early = level_account("");
+  early.is_final = false;
+  Job job;
+  job.take(1, early);
+  job.take(0, std::vector<Relative>{{1, "python", 200 << 20}});
+  CHECK(job.account().judgement.verdict == GrowthVerdict::flat);
+  job.take(1, std::vector<Relative>{{1, "python", 400 << 20}});
+  CHECK(job.account().judgement.verdict == GrowthVerdict::inconclusive);
+}
+
 TEST_CASE("a child that is only metered must be level") {
   CHECK(verdict_beside([](int at) { return 100 + at; }) == GrowthVerdict::inconclusive);
   CHECK(verdict_beside([](int at) { return at < 80 ? 100 + at : 0; }) == GrowthVerdict::inconclusive);
