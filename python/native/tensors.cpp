@@ -90,7 +90,10 @@ void Walk::read_tensor(const Item& item) {
   reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}},
         nb::object(facts[int{gradient}]));
   reach(item.path, {Edge::attribute, {}, {.name = backward_hooks}}, nb::object(facts[int{hooks}]));
-  read_entries(item.path, {}, dictionary_of(item.object.ptr()));
+  // An empty dictionary, which Python may have made only for us, is no part of a tensor's size.
+  PyObject* attributes = dictionary_of(item.object.ptr());
+  if (attributes && PyDict_GET_SIZE(attributes) == 0) blocks += visited_.insert(attributes);
+  read_entries(item.path, {}, attributes);
 }
 
 void Walk::read_array(const Item& item) {

@@ -81,6 +81,14 @@ inline bool is_plain_built_in(PyObject* object) {
 
 // An instance's dictionary, or null. Python may have to make it.
 inline PyObject* dictionary_of(PyObject* object) {
+#if PY_MINOR_VERSION >= 13
+  // C code may give a type a dictionary and leave it a built-in's destructor, as pybind11 does for static properties.
+  // One that was made for such an object would outlive its values.
+  PyTypeObject* type = Py_TYPE(object);
+  if (PyType_HasFeature(type, Py_TPFLAGS_INLINE_VALUES) && type->tp_dealloc == type->tp_base->tp_dealloc &&
+      !PyType_HasFeature(type->tp_base, Py_TPFLAGS_HEAPTYPE))
+    return nullptr;
+#endif
   PyObject** own = _PyObject_GetDictPtr(object);
   return own && *own && PyDict_Check(*own) ? *own : nullptr;
 }

@@ -45,6 +45,8 @@ class Reader:
         with self.unhooked():
             try:
                 storages = [part.untyped_storage() for part in self.parts_of(tensor)]
+                if type(tensor) is not self.tensor_type:  # it may be the compiler's stand-in, with symbols for sizes
+                    storages = [each for each in storages if each.device.type != "meta" and type(each.nbytes()) is int]
                 if tensor.is_cpu:
                     return [(each._cdata, each.nbytes(), None, each.is_shared()) for each in storages]
                 device = str(tensor.device)
@@ -56,7 +58,7 @@ class Reader:
         """The bytes that it shows."""
         with self.unhooked():
             try:
-                return sum(part.nbytes for part in self.parts_of(tensor))
+                return sum(size for part in self.parts_of(tensor) if type(size := part.nbytes) is int)
             except (RuntimeError, NotImplementedError):
                 return 0
 

@@ -162,7 +162,7 @@ def test_to_kill_the_command_kills_the_script(fresh_project, number):
 
 
 def test_the_terminal_is_the_scripts(fresh_project):
-    source = "import time\ntry:\n    print(input(), open('/dev/tty').isatty())\n    time.sleep(100)\n"
+    source = "import time\ntry:\n    print(input(), open('/dev/tty').isatty())\n    while True: time.sleep(0.1)\n"
     source += "except KeyboardInterrupt:\n    time.sleep(0.5)\n    print('saved')"
     ours, theirs = pty.openpty()
     job = start(fresh_project, source, stdin=theirs, stdout=theirs, preexec_fn=lambda: open(os.ttyname(0)).close())

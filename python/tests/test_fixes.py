@@ -75,7 +75,8 @@ FIXES = {
 """),
     "shared-memory": ("store its .clone()", """
  labels = []
- for x, y in DataLoader(TensorDataset(torch.randn(200, 16), torch.randn(200, 1)), 4, num_workers=1):
+ data = TensorDataset(torch.randn(200, 16), torch.randn(200, 1))
+ for x, y in DataLoader(data, 4, num_workers=1, multiprocessing_context="fork"):
      train(x, y)
 -    labels.append(y)  # stored
 +    labels.append(y.clone())

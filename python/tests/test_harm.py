@@ -4,7 +4,7 @@ import signal
 
 import pytest
 import torch
-from harness import assert_found, script
+from harness import assert_flat, assert_found, script
 
 LEAKY_LOOP = """
 total = 0
@@ -19,6 +19,20 @@ def compiles():
 
 
 needs_dynamo = pytest.mark.skipif(not compiles(), reason="this PyTorch cannot compile on this Python")
+
+
+@needs_dynamo
+def test_the_compilers_stand_ins_have_no_size(project):
+    source = script("""
+        stand_ins = []
+        def backend(graph, inputs):
+            stand_ins.extend(node.meta.get("example_value") for node in graph.graph.nodes)
+            return graph
+        net = torch.compile(model, backend=backend, dynamic=True)
+        for x, y in batches:
+            train(x, y, net)
+    """)
+    assert_flat(project.watch_unharmed(source))
 
 
 @needs_dynamo
