@@ -272,8 +272,7 @@ void Walk::from_bare_tensors(const std::vector<nb::object>& bare) {
   // An older PyTorch tells neither. There, one that lies in the newest one's history is taken to be saved.
   if (!host_.reads_saved_tensors && !bare.empty()) {
     reach_if(false, std::ranges::max(bare, {}, [&](const nb::object& tensor) {
-               const nb::object node = node_of(tensor);
-               return node.is_none() ? -1 : nb::cast<std::int64_t>(node.attr("_sequence_nr")());
+               return nb::cast<std::int64_t>(host_.reader.attr("number_of")(node_of(tensor)));
              }));
     finish();
   }

@@ -120,11 +120,15 @@ class Reader:
         if with_leaves:
             kept += [each.variable for each in inputs if type(each) is self.accumulator]
         return (
-            -1 if type(node) is self.accumulator else node._sequence_nr(),
+            self.number_of(node),
             [each for each in inputs if type(each) is not self.accumulator],
             [(each, self.storages_of(each)) for each in kept],
             node if self.is_custom(node) else None,
         )
+
+    def number_of(self, node: Node) -> int:
+        """In order of making, or -1. One that no operation made, such as an accumulator, has the highest there is."""
+        return number if node is not None and (number := int(node._sequence_nr())) < 1 << 63 else -1
 
     def is_custom(self, node: Node) -> bool:
         return issubclass(type(node), self.torch._C._FunctionBase)

@@ -21,18 +21,28 @@ def compiles():
 needs_dynamo = pytest.mark.skipif(not compiles(), reason="this PyTorch cannot compile on this Python")
 
 
-@needs_dynamo
 def test_the_compilers_stand_ins_have_no_size(project):
     source = script("""
-        stand_ins = []
-        def backend(graph, inputs):
-            stand_ins.extend(node.meta.get("example_value") for node in graph.graph.nodes)
-            return graph
-        net = torch.compile(model, backend=backend, dynamic=True)
+        from torch._subclasses import FakeTensorMode
+        with FakeTensorMode():
+            stand_in = torch.empty(1 << 30)
         for x, y in batches:
-            train(x, y, net)
+            train(x, y)
     """)
-    assert_flat(project.watch_unharmed(source))
+    run = project.watch(source)
+    assert_flat(run)
+    assert run.report["resident"]["parts"]["tensors and arrays"] < 1 << 20
+
+
+def test_a_node_that_no_operation_made(project):
+    source = script("""
+        node = model[0].weight.view(-1).grad_fn
+        if hasattr(node, "_set_sequence_nr"):
+            node._set_sequence_nr(2**64 - 1)
+        for x, y in batches:
+            train(x, y)
+    """)
+    assert_flat(project.watch(source))
 
 
 @needs_dynamo
