@@ -17,8 +17,8 @@ TALLY_RECORD(MemoryLimit, name, bytes, room)
 TALLY_RECORD(Look, step, seconds, is_whole, is_training, is_last, input, meters, reached, reached_blocks,
              reached_tensors, far_tensor_bytes)
 TALLY_RECORD(Copy, holder, store, items, bytes, step)
-TALLY_RECORD(Recording, steps, backwards, collector_is_on, shows_saved_tensors, is_cut_short, limit, most_descriptors, looks, holders,
-             copies)
+TALLY_RECORD(Recording, steps, backwards, collector_is_on, shows_saved_tensors, is_cut_short, limit, most_descriptors,
+             looks, holders, copies)
 
 std::string to_json(const Recording& recording) { return as_json(recording); }
 

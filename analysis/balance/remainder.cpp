@@ -223,9 +223,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory. But it rises too as
   // the pages of an array are first written, and those are no more than the arrays.
   const Tally& last = in_the_loop(recording).back().reached;
-  const auto held_or_free = [](const Look& look) {
-    return on_host(look.reached) + look.meters.heap_free.value_or(0);
-  };
+  const auto held_or_free = [](const Look& look) { return on_host(look.reached) + look.meters.heap_free.value_or(0); };
   const Climb in_use = rest_of(climb_beyond(recording, &Meters::resident, held_or_free), far, 0);
   const bool by_resident = !has_holes &&
                            std::min(resident.gain, in_use.gain) >=

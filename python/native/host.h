@@ -68,7 +68,7 @@ class Host {
   nb::object reader, sources, tensor_type;
   std::string standard_library = nb::cast<std::string>(sources.attr("standard"));  // its folder
   bool reads_saved_tensors = nb::cast<bool>(reader.attr("reads_saved_tensors"));
-  bool collector_is_on = true;                                                     // as the script has set it
+  bool collector_is_on = true;  // as the script has set it
 
  private:
   std::set<std::string, std::less<>> sized_packages_;
