@@ -18,6 +18,7 @@ inline std::int64_t count_free_tuples() {
   nb::object chain = nb::none();  // each holds the one before it
   std::int64_t taken = 0;
   for (Py_ssize_t length = 1; length <= longest; ++length) {
+    // NOLINTNEXTLINE(bugprone-infinite-loop): the spy sets it
     for (has_allocated = false; !has_allocated; ++taken) {
       PyObject* next = PyTuple_New(length);
       if (next) PyTuple_SET_ITEM(next, 0, std::exchange(chain, nb::steal(next)).release().ptr());
