@@ -1,5 +1,5 @@
 # The analysis outside collect/, with the little of the engine that it uses. It needs no tensor, kernel or Eigen.
-file(GLOB analysis_sources CONFIGURE_DEPENDS balance/*.cpp growth/*.cpp holder/*.cpp job/*.cpp process/*.cpp
+file(GLOB analysis_sources CONFIGURE_DEPENDS balance/*.cpp growth/*.cpp holder/*.cpp job/*.cpp peak/*.cpp process/*.cpp
      report/*.cpp snapshot/*.cpp ${PROJECT_SOURCE_DIR}/engine/core/*.cpp)
 foreach(name allocator breakdown device drivers segments)
   list(APPEND analysis_sources ${PROJECT_SOURCE_DIR}/engine/memory/${name}.cpp)

@@ -20,14 +20,15 @@ std::size_t characters(const std::string& text) {
 }
 
 void print_wrapped(const std::string& note) {
-  std::istringstream words(note);
+  const std::size_t table = note.find('\n');  // later lines are laid out already
+  std::istringstream words(note.substr(0, table));
   std::string line = " ";
   for (std::string word; words >> word; line += " " + word) {
     if (characters(line) + 1 + characters(word) <= page_width || characters(line) <= 3) continue;
     fmt::print("{}\n", line);
     line = "   ";
   }
-  fmt::print("{}\n", line);
+  fmt::print("{}{}\n", line, note.substr(std::min(table, note.size())));
 }
 
 void print_verdicts(const std::vector<Row>& rows) {

@@ -1,7 +1,7 @@
 # Each name is a source file (with underscores), an entry in catalogue.cpp and a binary, which cli/ builds.
 set(scenario_names conv-backward data-parallel hidden-state transposed-conv batchnorm-double-backward
                    accumulated-loss epoch-total logged-losses eval-with-grad kv-cache running-statistic create-graph
-                   context-cycle hook-pile-up pinned-view fragmentation warm-up checkpointing)
+                   context-cycle hook-pile-up pinned-view fragmentation warm-up checkpointing validation-peak)
 set(scenario_names ${scenario_names} PARENT_SCOPE)
 
 list(TRANSFORM scenario_names REPLACE "-" "_" OUTPUT_VARIABLE scenario_sources)

@@ -8,7 +8,7 @@ namespace scenarios {
 
 extern const Scenario conv_backward, data_parallel, hidden_state, transposed_conv, batchnorm_double_backward,
     accumulated_loss, epoch_total, logged_losses, eval_with_grad, kv_cache, running_statistic, create_graph,
-    context_cycle, hook_pile_up, pinned_view, fragmentation, warm_up, checkpointing;
+    context_cycle, hook_pile_up, pinned_view, fragmentation, warm_up, checkpointing, validation_peak;
 
 namespace {
 
@@ -36,7 +36,7 @@ std::span<const Scenario* const> catalogue() {
       &conv_backward,     &data_parallel, &hidden_state,  &transposed_conv, &batchnorm_double_backward,
       &accumulated_loss,  &epoch_total,   &logged_losses, &eval_with_grad,  &kv_cache,
       &running_statistic, &create_graph,  &context_cycle, &hook_pile_up,    &pinned_view,
-      &fragmentation,     &warm_up,       &checkpointing};
+      &fragmentation,     &warm_up,       &checkpointing, &validation_peak};
   return all;
 }
 

@@ -4,11 +4,6 @@
 namespace scenarios {
 namespace {
 
-void on_a_12_gib_card(Settings& settings) {
-  settings.device = {DeviceType::meta, settings.device.index()};
-  settings.memory_limit = std::int64_t{12} << 30;
-}
-
 void split_a_segment(Run& run) {
   run.note("this one always runs on a meta device of 12 GiB");
   run.expect_no_growth();

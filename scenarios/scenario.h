@@ -55,6 +55,11 @@ struct Scenario {
   void (*adjust)(Settings&) = nullptr;  // for one that only makes sense on a certain device
 };
 
+inline void on_a_12_gib_card(Settings& settings) {
+  settings.device = {DeviceType::meta, settings.device.index()};
+  settings.memory_limit = std::int64_t{12} << 30;
+}
+
 using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
 // One variant of one scenario, under way.

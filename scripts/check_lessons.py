@@ -21,7 +21,7 @@ from torch import nn
 STEPS = 400
 FLOOR = 200  # bytes a step; a log of numbers stays below it, and so does kv-cache's cache
 # These do not leak, or need a GPU and an old cuDNN to do so. They only have to run.
-NOT_LEAKS = {"conv-backward", "transposed-conv", "fragmentation", "warm-up", "checkpointing"}
+NOT_LEAKS = {"conv-backward", "transposed-conv", "fragmentation", "warm-up", "checkpointing", "validation-peak"}
 RAMPS = {"epoch-total"}  # these rise in most steps, and then come back down
 
 

@@ -23,8 +23,8 @@ struct Fields;
 TALLY_RECORD(SourceLine, file, line, text)
 
 template <class T>
-concept IsPlain = std::is_scalar_v<T> || std::is_same_v<T, std::string> || requires(T pair) {
-  pair.first;
+concept IsPlain = std::is_scalar_v<T> || std::is_same_v<T, std::string> || requires {
+  std::tuple_size<T>::value;
 };
 template <class T>
 concept IsOptional = requires(T value) {

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "tally/analysis/collect/rehearsal.h"
+#include "tally/analysis/report/peak_text.h"
 #include "tally/engine/core/bytes.h"
 
 namespace tally {
@@ -55,7 +56,10 @@ FitReport will_it_fit(const std::function<void(std::int64_t)>& step, std::int64_
   const std::optional<std::int64_t> reserved = rehearsal.replay(trace, limit);
   report.fits = reserved.has_value();
   report.peak_reserved_bytes = reserved ? *reserved : rehearsal.replay(trace, std::nullopt).value_or(0);
-  report.peak = rehearsal.breakdown_at_peak(report.batch_size);
+  const detail::Peaks peaks = {rehearsal.peak_of(report.batch_size), report.peak_reserved_bytes};
+  const auto [parameters, gradients, optimizer_state, saved, other] = peaks.highest->parts.value_or(detail::Parts());
+  report.peak = {parameters, gradients, optimizer_state, other, saved};
+  report.explanation = to_string(rows_of_highest(peaks, detail::Detail::few_lines));
   return report;
 }
 
@@ -64,14 +68,12 @@ std::string to_string(const FitReport& report) {
                               : report.larger_may_fit
                                   ? text("The largest batch that was tried, {}, fits", report.largest_batch_size)
                                   : text("The largest batch that fits is {}", report.largest_batch_size);
-  const std::string parts = to_string(report.peak);
   return text(
       "A batch of {} {} in {}. {}.\n"
-      "  peak  {}\n"
-      "        reserved {} at most\n"
+      "{}"
       "This is a prediction from the meta device. It leaves out kernel and library workspace, and the CUDA context.\n",
       report.batch_size, report.fits ? "fits" : "does not fit", format_bytes(report.limit), largest,
-      parts.substr(0, parts.find(';')), format_bytes(report.peak_reserved_bytes));
+      report.explanation);
 }
 
 std::ostream& operator<<(std::ostream& out, const FitReport& report) { return out << to_string(report); }

@@ -28,6 +28,7 @@ struct FitReport {
   bool fits = false;
   MemoryBreakdown peak = {};             // the live bytes, when they are most
   std::int64_t peak_reserved_bytes = 0;  // under the limit if it fits, and with no limit if not
+  std::string explanation = {};          // the peak in words, with its largest lines
 };
 
 // Runs `step` on the meta device at several batch sizes, and predicts which fit in `limit` bytes. The model and the

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "tally/analysis/collect/peak_recorder.h"
+#include "tally/analysis/collect/tracer.h"
 #include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/storage.h"
 
@@ -137,23 +139,28 @@ std::optional<std::int64_t> Rehearsal::replay(const Trace& trace, std::optional<
   return allocator.stats().reserved_bytes.peak;
 }
 
-// A breakdown visits every live object, so one run finds how high the peak is, and a second stops there.
-MemoryBreakdown Rehearsal::breakdown_at_peak(std::int64_t batch_size) {
+// Finding roles visits every live object, so one run finds how high the peak is, and a second looks there.
+Peak Rehearsal::peak_of(std::int64_t batch_size) {
   const auto live = [&] { return runtime_.allocator.levels().requested; };
   std::int64_t highest = 0;
-  MemoryBreakdown peak;
   record(batch_size, 1);  // replaces what another size has left
   runtime_.after_allocation = [&] { highest = std::max(highest, live()); };
   record(batch_size, options_.steps);
+
+  const Tracing tracing(false);
+  PeakRecorder recorder(options_.device);
   runtime_.after_allocation = [&] {
-    // Each doubling is looked at too, in case this run differs and never gets as high.
-    if (live() <= peak.live() || live() < std::min(highest, 2 * peak.live())) return;
-    peak = memory_breakdown(options_.device);
-    peak.other_tensors += std::exchange(peak.workspace, 0);  // the block that has no tensor yet
-    peak.rounding = peak.cache = peak.fragmentation = 0;
+    if (live() < highest) return;
+    PeakRecorder::find_roles();
+    highest = live() + 1;
   };
-  record(batch_size, options_.steps);
+  for (int step = 0; step < options_.steps + 1; ++step) {
+    record(batch_size, 1);
+    recorder.step_ends();
+  }
   runtime_.after_allocation = nullptr;
+  Peak peak = recorder.read().highest.value_or(Peak());
+  peak.step.reset();
   return peak;
 }
 

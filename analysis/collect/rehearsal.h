@@ -9,6 +9,7 @@
 
 #include "tally/analysis/collect/fit.h"
 #include "tally/analysis/collect/update_cycle.h"
+#include "tally/analysis/peak/peak.h"
 #include "tally/engine/memory/runtime.h"
 #include "tally/engine/tensor/tensor.h"
 
@@ -33,7 +34,7 @@ class Rehearsal final : MemoryObserver {
   Trace trace_of(std::int64_t batch_size);
   // The most that it reserves, or nothing if it runs out of memory.
   std::optional<std::int64_t> replay(const Trace& trace, std::optional<std::int64_t> limit) const;
-  MemoryBreakdown breakdown_at_peak(std::int64_t batch_size);
+  Peak peak_of(std::int64_t batch_size);
 
  private:
   struct Kept {

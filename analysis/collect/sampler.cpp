@@ -1,6 +1,7 @@
 #include "tally/analysis/collect/sampler.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "tally/analysis/collect/frames.h"
 #include "tally/analysis/collect/survivors.h"
@@ -44,7 +45,8 @@ Levels PeakMeter::take(std::span<const Device> devices) {
   return std::exchange(highest_, {});
 }
 
-Sampler::Sampler(bool trace_stores) : tracing_(trace_stores), series_{Census(Registry::last_serial())} {
+Sampler::Sampler(bool trace_stores)
+    : tracing_(trace_stores), series_{Census(Registry::last_serial())}, traces_(trace_stores) {
   step_ends_.fill(series_.census.last_old_id());
   tracing_.next_step(step_ends_.back(), events_);
   timeline_.add(take_frame(0));
@@ -52,6 +54,8 @@ Sampler::Sampler(bool trace_stores) : tracing_(trace_stores), series_{Census(Reg
 
 Sampler::Step Sampler::step() {
   const std::span<const FamilyId> changed = count_survivors();
+  if (std::has_single_bit(static_cast<std::uint64_t>(series_.census.steps()))) PeakRecorder::find_roles();
+  peak_recorder_.step_ends();
   return {changed, read_totals()};
 }
 
@@ -99,11 +103,14 @@ Results Sampler::measurements(bool cut_short) const {
   const bool last_frame = !cut_short && timeline->frames().back().step != steps;
   const Timeline::Frame now = take_frame(steps);
   timeline->finish(last_frame ? std::optional(now) : std::nullopt);
+  Peaks peaks = peak_recorder_.read(traces_);
+  if (peaks.highest) peaks.reserved = peak_.reserved;
   return {.samples = std::make_shared<Samples>(series_.totals),
           .breakdown = now.parts,
           .timeline = timeline,
           .peak_live_bytes = peak_.requested,
-          .peak_reserved_bytes = peak_.reserved};
+          .peak_reserved_bytes = peak_.reserved,
+          .peaks = std::make_shared<Peaks>(std::move(peaks))};
 }
 
 }  // namespace tally::detail

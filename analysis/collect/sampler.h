@@ -3,6 +3,7 @@
 
 #include "tally/analysis/collect/heap.h"
 #include "tally/analysis/collect/objects.h"
+#include "tally/analysis/collect/peak_recorder.h"
 #include "tally/analysis/collect/tracer.h"
 #include "tally/analysis/collect/walk_budget.h"
 #include "tally/analysis/growth/judge.h"
@@ -50,6 +51,8 @@ class Sampler {
   Timeline timeline_;
   WalkBudget frame_budget_;
   PeakMeter peak_meter_;
+  PeakRecorder peak_recorder_;
+  bool traces_;
   CachingAllocator::Levels peak_;
   HeapSchedule heap_schedule_;
   std::optional<std::int64_t> heap_;  // the last reading

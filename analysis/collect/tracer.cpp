@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "tally/analysis/collect/peak_recorder.h"
 #include "tally/analysis/collect/survivors.h"
 #include "tally/engine/autograd/saved.h"
 
@@ -56,6 +57,12 @@ void note_as_last_stored(const Object& object) {
 
 }  // namespace
 
+// All that one operation makes shares one stack, which is much cheaper than a stack for each.
+StackId current_site() {
+  if (this_thread.operation_depth == 0) return capture_stack();
+  return this_thread.operation_site ? this_thread.operation_site : this_thread.operation_site = capture_stack();
+}
+
 class Tracer final : public Observer {
  public:
   static Tracer& instance() {
@@ -80,11 +87,15 @@ class Tracer final : public Observer {
   void hook_ends(const Object* hook) noexcept override;
   void history_used(const Handle& input, const Object& node) noexcept override;
   void history_rewritten(const Object& tensor) noexcept override {
-    if (is_of_an_earlier_step(tensor)) set_blamed_site(tensor, operation_site());
+    if (is_of_an_earlier_step(tensor)) set_blamed_site(tensor, current_site());
   }
   void node_ran(const Object& node) noexcept override {
     if (is_of_an_earlier_step(node)) set_flag(node, Flag::ran_later);
   }
+  void node_recorded(const Object& node) noexcept override { PeakRecorder::note_saved(static_cast<const Node&>(node)); }
+  void backward_begins() noexcept override { PeakRecorder::backward_begins(); }
+  void backward_ends(bool retains_graph) noexcept override { PeakRecorder::backward_ends(retains_graph); }
+  std::string lines_at_refusal() override { return PeakRecorder::lines_at_refusal(); }
   void operation_begins(const char* name, const Object* node) noexcept override;
   void operation_reads(const Handle& tensor) noexcept override;
   void operation_writes(const Object& storage) noexcept override {
@@ -104,11 +115,6 @@ class Tracer final : public Observer {
  private:
   bool is_of_an_earlier_step(const Object& object) const {
     return object.serial() <= step_start_.load(std::memory_order_relaxed);
-  }
-  // All that one operation makes shares one stack, which is much cheaper than a stack for each.
-  static StackId operation_site() {
-    if (this_thread.operation_depth == 0) return capture_stack();
-    return this_thread.operation_site ? this_thread.operation_site : this_thread.operation_site = capture_stack();
   }
   void inherit(const Storage& storage);
 
@@ -178,7 +184,7 @@ void Tracer::handle_set(const Handle& handle, const Object* old, const Handle* s
 
 void Tracer::object_made(const Object& object) noexcept {
   const bool is_users = object.kind() == ObjectKind::user || object.kind() == ObjectKind::hook;
-  set_birthplace(object, is_users ? capture_stack() : operation_site());
+  set_birthplace(object, is_users ? capture_stack() : current_site());
   if (object.kind() == ObjectKind::storage) inherit(static_cast<const Storage&>(object));
 }
 
@@ -220,6 +226,7 @@ void Tracer::history_used(const Handle& input, const Object& node) noexcept {
 }
 
 void Tracer::operation_begins(const char* name, const Object* node) noexcept {
+  if (node) PeakRecorder::note_used(static_cast<const Node&>(*node));
   if (!this_thread.in_derivative) this_thread.operation_site = capture_stack();
   if (this_thread.operation_depth++ > 0) return;
   this_thread.in_derivative = node && !static_cast<const Node*>(node)->is_users && !active_packer;

@@ -34,6 +34,9 @@ class Tracing {
   Vector<Death> deaths_;
 };
 
+// The stack of the operation that this thread is in, or else its own.
+StackId current_site();
+
 // These are empty if the tracer is off.
 std::vector<Store> traced_stores();
 std::optional<StackId> swelling_family_of(const Storage& storage);

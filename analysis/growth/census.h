@@ -39,6 +39,7 @@ class Census {
     FamilyId family;
     bool is_plain;
     bool is_dead = false;
+    std::uint64_t predecessor = 0;  // whose place it took
   };
   struct Swelling {
     std::uint32_t site;

@@ -18,14 +18,6 @@ std::int64_t warmup_of(const Series& series, const GrowthOptions& options) {
   return options.warmup.value_or(default_warmup(series.census.steps()));
 }
 
-// In the steps that made the objects, which become survivors later.
-Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup) {
-  if (family.kind == FamilyKind::swelling) return family.floor.byte_trend(steps, warmup);
-  Trend trend = family.floor.count_trend(steps, warmup + survivor_age);
-  if (trend.grows) trend.since -= survivor_age;
-  return trend;
-}
-
 double bytes_of(const Family& family, double amount) {
   return family.kind == FamilyKind::swelling ? amount : amount * family.mean_bytes();
 }
@@ -73,6 +65,13 @@ void note_cleared_tensors(std::span<const Family> families, std::vector<std::str
 }
 
 }  // namespace
+
+Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup) {
+  if (family.kind == FamilyKind::swelling) return family.floor.byte_trend(steps, warmup);
+  Trend trend = family.floor.count_trend(steps, warmup + survivor_age);
+  if (trend.grows) trend.since -= survivor_age;
+  return trend;
+}
 
 Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step) {
   // Each leaked object costs a little heap that the ledger cannot see: malloc's slack, and its place in a container.

@@ -42,6 +42,8 @@ struct Judgement {
 
 GrowthVerdict verdict_from(bool grows, bool ramps, bool is_conclusive);
 
+// In the steps that made the objects, which become survivors later.
+Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup);
 Judgement judge(const Series& series, const GrowthOptions& options);
 // The heap alone, which is quick to judge.
 Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step = 0);

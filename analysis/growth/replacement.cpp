@@ -43,6 +43,7 @@ void Census::fill_vacancies(std::span<const Survivor> arrivals, std::span<Member
   }
   const auto place = [&](Candidates& candidates, std::size_t arrival, Vacancy& vacancy) {
     members[arrival].family = vacancy.family;
+    members[arrival].predecessor = vacancy.death.object.id;
     candidates.unplaced.erase(arrival);
     vacancy.is_closed = true;
   };

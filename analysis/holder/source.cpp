@@ -19,7 +19,7 @@ const SourceTable::Entry& SourceTable::at(HolderKey key) const {
 }
 
 std::string short_name(const SourceLine& line) {
-  return text("{}:{}", line.file.substr(line.file.rfind('/') + 1), line.line);
+  return text("{}:{}", line.file.substr(line.file.find_last_of("/\\") + 1), line.line);
 }
 
 }  // namespace tally::detail

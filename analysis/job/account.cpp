@@ -16,15 +16,23 @@ TALLY_RECORD(Resident, bytes, peak_bytes, step, parts, since, rise, found, harml
 TALLY_RECORD(Forecast, limit, step, seconds)
 TALLY_RECORD(Balance, bytes_a_step, every, resident, forecast, process)
 TALLY_RECORD(MemorySample, tensor_bytes, graph_nodes, objects, foreign_bytes)
-TALLY_RECORD(MemoryBreakdown, parameters, gradients, other_tensors, saved_for_backward)
+TALLY_RECORD(MemoryBreakdown, parameters, gradients, optimizer_state, other_tensors, saved_for_backward)
+TALLY_RECORD(Origin::Frame, place, function)
+TALLY_RECORD(Origin, frames, library, instead)
+TALLY_RECORD(PeakLine, origin, bytes, blocks, parts, modules, inside)
+TALLY_RECORD(PeakAdvice, kind, bytes, line, modules, count)
+TALLY_RECORD(Peak::Module, name, parts)
+TALLY_RECORD(Peak, device, step, bytes, parts, lines, modules, advice, course)
+TALLY_RECORD(Shortage, alive, asked, origin, cached, piled, is_fragmented, was_survived)
+TALLY_RECORD(Peaks, highest, reserved, shortage, unmeasured, is_pytorch)
 TALLY_RECORD(Account::Charge, finding, is_certain)
 TALLY_RECORD(Account::Point, step, sample, parts)
-TALLY_RECORD(Account, steps, kind, judgement, charges, balance, points, unwatched, has_failed, is_final)
+TALLY_RECORD(Account, steps, kind, judgement, charges, balance, points, peaks, unwatched, has_failed, is_final)
 
 GrowthReport report_of(const Account& account) {
   SampleLog log;
   const auto timeline = std::make_shared<Timeline>();
-  timeline->add({});
+  if (account.steps > 0) timeline->add({});
   Account::Point now;
   auto next = account.points.begin();
   for (std::int64_t step = 1; step <= account.steps; ++step) {
@@ -37,7 +45,8 @@ GrowthReport report_of(const Account& account) {
       .samples = std::make_shared<Samples>(std::move(log)),
       .breakdown = now.parts,
       .timeline = timeline,
-      .balance = std::make_shared<Balance>(account.balance)};
+      .balance = std::make_shared<Balance>(account.balance),
+      .peaks = std::make_shared<Peaks>(account.peaks)};
   for (const Account::Charge& each : account.charges) results.findings.push_back(each.finding);
   return make_report(account.judgement, std::move(results));
 }
@@ -52,6 +61,7 @@ Account account_from(std::string_view json) {
     fail("watch", "expected a process's account, got {}", error.what());
   }
   for (Account::Charge& each : account.charges) each.finding.process = account.balance.process;
+  account.peaks.process = account.balance.process;
   return account;
 }
 

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "tally/analysis/growth/judge.h"
+#include "tally/analysis/peak/peak.h"
 #include "tally/analysis/report/balance.h"
 #include "tally/analysis/report/report.h"
 
@@ -29,6 +30,7 @@ struct Account {
   std::vector<Charge> charges = {};
   Balance balance = {};  // which names the process
   std::vector<Point> points = {};
+  Peaks peaks = {};
   std::vector<std::string> unwatched = {};
   bool has_failed = false;  // the watcher has
   bool is_final = false;

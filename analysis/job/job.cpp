@@ -18,6 +18,13 @@ auto weight_of(const Account& account) {
                     account.steps, account.balance.process.empty());
 }
 
+// Of the job's peaks, a device's matters more than one on the host.
+auto weight_of(const Peaks& peaks) {
+  const Peak* peak = peaks.highest ? &*peaks.highest : nullptr;
+  return std::tuple(peaks.shortage && !peaks.shortage->was_survived, peaks.shortage.has_value(),
+                    peak && peak->device != "cpu", peak ? peak->bytes : 0, !peaks.unmeasured.empty());
+}
+
 std::string name_of(const Account& account) {
   return account.balance.process.empty() ? "the script's own process" : account.balance.process;
 }
@@ -65,6 +72,7 @@ std::vector<std::string> Job::take(int process, Account account) {
   // Its own judge still has those steps, until more have come since.
   if (account.kind == Account::Steps::of_plain_loops && account.steps <= 2 * member.prepared)
     account = {.balance = {.process = account.balance.process},
+               .peaks = account.peaks,
                .unwatched = account.unwatched,
                .has_failed = account.has_failed};
   processes_ += !member.account;
@@ -81,9 +89,10 @@ std::vector<std::string> Job::take(int process, Account account) {
   for (const auto& [finding, is_certain] : account.charges) {
     const auto is_it = [&, &now = finding](const auto& told) { return is_the_same(told.second, now); };
     if (!is_certain || account.is_final || std::ranges::any_of(told_, is_it)) continue;
-    const std::string whole = to_string(report_of(account));
+    Account growth = account;
+    growth.peaks = {};
     const auto& forecast = account.balance.forecast;
-    news.push_back(text("so far it {}\n{}{}", whole.substr(0, whole.find('\n')),
+    news.push_back(text("so far it {}\n{}{}", headline_of(report_of(growth)),
                         forecast ? "  " + to_string(*forecast) + "\n" : "", to_string(finding)));
     told_.emplace_back(process, finding);
   }
@@ -117,6 +126,8 @@ void Job::take(double seconds, std::span<const Relative> readings) {
 }
 
 void Job::retire(int id, Member member) {
+  if (member.account && weight_of(member.account->peaks) > weight_of(peaks_of_ended_))
+    peaks_of_ended_ = member.account->peaks;
   ended_.emplace_back(id, std::move(member));
   for (auto each = ended_.begin(); each != ended_.end();) {
     const std::optional<Account>& own = each->second.account;
@@ -169,8 +180,10 @@ Account Job::account() const {
   std::ranges::stable_sort(accounts, std::greater(), [](const Account* each) { return weight_of(*each); });
 
   Account all = *accounts.front();
+  all.peaks = peaks_of_ended_;
   bool has_doubt = !doubts.empty();
   for (const Account* each : accounts) {
+    if (weight_of(each->peaks) > weight_of(all.peaks)) all.peaks = each->peaks;
     for (const Account::Charge& charge : each->charges) {
       const auto is_it = [&](const Account::Charge& other) {
         return other.finding.process == charge.finding.process && is_the_same_leak(other.finding, charge.finding);

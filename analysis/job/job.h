@@ -38,6 +38,7 @@ class Job {
   std::map<int, Member> living_;
   std::vector<std::pair<int, Member>> ended_;  // only those that can still add to the report
   std::vector<std::pair<int, Finding>> told_;
+  Peaks peaks_of_ended_;
   std::int64_t processes_ = 0;
   double began_ = 0, now_ = 0;  // seconds
   bool has_a_model_ = false;

@@ -40,6 +40,15 @@ function chart({ run, at, time, scale, label, shapes, marks }) {
   return html("div", { class: "plot" }, element);
 }
 
+function stackedAreas(kinds, points) {
+  const below = (kind) => (frame) => sum(frame.parts.slice(0, kind));
+  return kinds.map((name, kind) =>
+    svg("polygon", {
+      points: [...points(below(kind + 1)), ...points(below(kind)).reverse()].join(" "),
+      style: `fill: var(--${kindColour(kind)})`,
+    }, svg("title", {}, name)));
+}
+
 // The limit, and the request that failed, if any. It stands on what was reserved, since no free block could take it.
 function limitMarks(limit, failure, time, size, x, y) {
   const isLate = failure?.at > time.last / 2;
@@ -74,7 +83,6 @@ function memoryView(runs, time) {
   const showsReserved = reserved > 0 && reserved <= scale.top;
   const showsPeak = runs.some((run) => run.frames.some((frame) => frame.peak > 0));
 
-  const below = (kind) => (frame) => sum(frame.parts.slice(0, kind));
   const shapes = (run) => (points) => [
     limit && svg("polygon", {
       points: [...points((frame) => frame.reserved), ...points(live).reverse()].join(" "),
@@ -84,11 +92,7 @@ function memoryView(runs, time) {
       class: "between",
       points: [...points((frame) => frame.peak || undefined), ...points((frame) => (frame.peak ? 0 : undefined)).reverse()].join(" "),
     }),
-    run.kinds.map((name, kind) =>
-      svg("polygon", {
-        points: [...points(below(kind + 1)), ...points(below(kind)).reverse()].join(" "),
-        style: `fill: var(--${kindColour(kind)})`,
-      }, svg("title", {}, name))),
+    stackedAreas(run.kinds, points),
     svg("polyline", { class: "line peak", points: points((frame) => frame.peak || undefined).join(" ") }),
     showsReserved && svg("polyline", { class: "line reserved", points: points((frame) => frame.reserved).join(" ") }),
   ];

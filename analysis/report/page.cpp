@@ -4,6 +4,7 @@
 
 #include "tally/analysis/report/lessons.h"
 #include "tally/analysis/report/page_json.h"
+#include "tally/analysis/report/peak_text.h"
 
 namespace tally::detail {
 namespace {
@@ -29,6 +30,20 @@ std::string as_script_text(const nlohmann::json& json) {
 
 }  // namespace
 
+std::optional<PagePeak> page_peak(const Peaks& peaks) {
+  PagePeak shown = {.title = peaks.shortage ? "When memory ran out" : "The peak"};
+  for (const TextRow& row : peaks.shortage ? rows_of_shortage(peaks) : rows_of_highest(peaks, Detail::many_lines))
+    shown.rows.emplace_back(row.label, row.text);
+  if (shown.rows.empty()) return {};
+  const Peak peak = peaks.shortage ? peaks.shortage->alive : peaks.highest.value_or(Peak());
+  shown.kinds.assign(role_names.begin(), role_names.end());
+  if (!peak.parts) shown.kinds.back() = "tensors";
+  shown.course = peak.course;
+  for (const Peak::Module& module : peak.modules) shown.modules.emplace_back(module.name, module.parts);
+  if (peaks.shortage) shown.asked = peaks.shortage->asked;
+  return shown;
+}
+
 std::string page_html(std::span<const PageSection> sections) {
   std::string html(embedded::page_html);
   const auto fill = [&](std::string_view mark, std::string_view text) {
@@ -38,7 +53,8 @@ std::string page_html(std::span<const PageSection> sections) {
   std::string script;
   for (const std::string_view file :
        {embedded::dom_js, embedded::charts_js, embedded::blocks_js, embedded::graph_layout_js, embedded::graph_js,
-        embedded::stage_js, embedded::findings_js, embedded::lesson_js, embedded::screens_js, embedded::page_js}) {
+        embedded::stage_js, embedded::findings_js, embedded::peak_js, embedded::lesson_js, embedded::screens_js,
+        embedded::page_js}) {
     script += file;
   }
   fill("/*script*/", script);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tally/analysis/holder/graph.h"
+#include "tally/analysis/peak/peak.h"
 #include "tally/analysis/report/memory_map.h"
 
 namespace tally::detail {
@@ -42,6 +43,16 @@ struct PageFinding {
 struct PageFailure {
   std::int64_t at = 0, bytes = 0;
   std::int64_t reserved = 0, limit = 0;  // of that device, then
+};
+
+// The step in which memory was highest, or ran out.
+struct PagePeak {
+  std::string title = {};
+  std::vector<std::pair<std::string, std::string>> rows = {};  // each with its label
+  std::vector<std::string> kinds = {};
+  std::vector<Peak::Point> course = {};
+  std::vector<std::pair<std::string, Parts>> modules = {};
+  std::int64_t asked = 0;  // at the end of the course, and refused
 };
 
 // The objects and references of a small loop. Each was seen after every step from its `first` to its `last`, where
@@ -81,6 +92,7 @@ struct PageRun {
   std::vector<std::string> notes = {};
   std::optional<PageFailure> failure = {};
   PageGraph graph = {};
+  std::optional<PagePeak> peak = {};
 };
 
 // Runs that share their axes.
@@ -90,6 +102,7 @@ struct PageSection {
   std::string lesson = {};  // a name in docs/lessons.md, or empty
 };
 
+std::optional<PagePeak> page_peak(const Peaks& peaks);
 std::string page_html(std::span<const PageSection> sections);
 
 }  // namespace tally::detail

@@ -28,6 +28,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(VertexKind, {{VertexKind::user, "user"},
                                           {VertexKind::leaf, "leaf"},
                                           {VertexKind::hook, "hook"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PageExcerpt, first, marked, lines)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PagePeak, title, rows, kinds, course, modules, asked)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PageFailure, at, bytes, reserved, limit)
 
 // There are thousands of objects and references, so each is an array of its fields.
@@ -103,6 +104,7 @@ void to_json(nlohmann::json& json, const PageRun& run) {
           {"unit", run.unit},         {"kinds", run.kinds},     {"rising", run.rising}, {"frames", run.frames},
           {"findings", run.findings}, {"notes", run.notes},     {"graph", run.graph}};
   put_optional(json, "failure", run.failure);
+  put_optional(json, "peak", run.peak);
   nlohmann::json& maps = json["maps"] = nlohmann::json::array();
   for (std::size_t i = 0; i < run.frames.size(); ++i) {
     if (i == 0 || run.frames[i].map != run.frames[i - 1].map) maps.push_back(run.frames[i].map);
@@ -123,6 +125,7 @@ void from_json(const nlohmann::json& json, PageRun& run) {
   json.at("notes").get_to(run.notes);
   json.at("graph").get_to(run.graph);
   get_optional(json, "failure", run.failure);
+  get_optional(json, "peak", run.peak);
   for (std::size_t i = 0; i < run.frames.size(); ++i) {
     json.at("maps").at(json.at("frames").at(i).at("map").get<std::size_t>()).get_to(run.frames[i].map);
   }

@@ -7,6 +7,8 @@
 
 #include "tally/analysis/growth/judge.h"
 #include "tally/analysis/report/balance.h"
+#include "tally/analysis/report/peak_json.h"
+#include "tally/analysis/report/peak_text.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
@@ -66,9 +68,11 @@ Json json_of(const detail::Resident& resident) {
           {"parts", parts}};
 }
 
-void add_balance(const detail::Balance& balance, Json& json) {
+void add_balance(const detail::Balance& balance, const detail::Peaks& peaks, Json& json) {
   json["per_step"]["bytes"] = std::llround(balance.bytes_a_step);
-  json["per_step"]["reserved_bytes"] = json["peak_live_bytes"] = json["peak_reserved_bytes"] = nullptr;
+  json["per_step"]["reserved_bytes"] = nullptr;
+  json["peak_live_bytes"] = peaks.highest ? Json(peaks.highest->bytes) : Json();
+  json["peak_reserved_bytes"] = peaks.reserved ? Json(*peaks.reserved) : Json();
   json["resident"] = balance.resident ? json_of(*balance.resident) : Json();
   json["forecast"] = nullptr;
   if (const auto& forecast = balance.forecast)
@@ -81,7 +85,7 @@ std::string rate_of(const GrowthReport& report) {
   return balance->bytes_a_step > 0 ? detail::rate_in_words(balance->bytes_a_step, balance->every) : "open descriptors";
 }
 
-std::string headline_of(const GrowthReport& report) {
+std::string growth_headline(const GrowthReport& report) {
   switch (report.verdict()) {
     case GrowthVerdict::grows:
       return fmt::format(
@@ -97,7 +101,31 @@ std::string headline_of(const GrowthReport& report) {
   return fmt::format("too few steps to judge: {}", report.steps());
 }
 
+// Whether what has been kept is a tenth of what was alive when memory ran out, and more than a large batch added.
+bool is_leak_to_blame(const GrowthReport& report, const detail::Shortage& shortage) {
+  std::int64_t kept = 0;
+  for (const Finding& each : report.findings())
+    kept += each.tensor_bytes + each.shared_bytes + (shortage.alive.device == "cpu" ? each.host_bytes : 0);
+  if (report.verdict() != GrowthVerdict::flat) kept = std::max(kept, shortage.piled);
+  return 10 * kept > shortage.alive.bytes && std::ranges::none_of(shortage.alive.advice, [&](const auto& advice) {
+           return advice.kind == detail::PeakAdvice::Kind::batch && advice.bytes > kept;
+         });
+}
+
 }  // namespace
+
+const detail::Peaks& detail::peaks_of(const GrowthReport& report) {
+  static const Peaks none;
+  return results_of(report).peaks ? *results_of(report).peaks : none;
+}
+
+std::string detail::headline_of(const GrowthReport& report) {
+  if (const auto& shortage = peaks_of(report).shortage)
+    return headline_of(*shortage, is_leak_to_blame(report, *shortage), report.verdict(), growth_headline(report));
+  const auto& balance = results_of(report).balance;
+  const bool is_elsewhere = balance && !balance->process.empty() && report.verdict() != GrowthVerdict::inconclusive;
+  return growth_headline(report) + (is_elsewhere ? ", in " + balance->process : "");
+}
 
 const detail::Results& detail::results_of(const GrowthReport& report) { return report.results_; }
 
@@ -171,19 +199,22 @@ std::string GrowthReport::to_json() const {
       {"ramp", json_of(ramp())},
       {"notes", notes()},
       {"findings", findings}};
-  if (results_.balance) add_balance(*results_.balance, json);
+  const detail::Peaks& peaks = detail::peaks_of(*this);
+  add_peaks(json, peaks, peaks.shortage && is_leak_to_blame(*this, *peaks.shortage));
+  if (results_.balance) add_balance(*results_.balance, peaks, json);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }
 
 std::string to_string(const GrowthReport& report) {
   const auto& balance = detail::results_of(report).balance;
-  std::string text = headline_of(report) +
-                     (balance && !balance->process.empty() && report.verdict() != GrowthVerdict::inconclusive
-                          ? ", in " + balance->process
-                          : "") +
-                     "\n";
-  if (report.steps() == 0) return text;
-  if (balance && balance->forecast) text += "  " + to_string(*balance->forecast) + "\n";
+  const detail::Peaks& peaks = detail::peaks_of(report);
+  std::string text = detail::headline_of(report) + "\n" + to_string(rows_of_shortage(peaks));
+  // A leak's peak is only where it has got to.
+  const bool is_brief = report.verdict() == GrowthVerdict::grows || peaks.shortage;
+  const std::string peak =
+      to_string(rows_of_highest(peaks, is_brief ? detail::Detail::total : detail::Detail::few_lines));
+  if (report.steps() == 0) return text + peak;
+  if (balance && balance->forecast && !peaks.shortage) text += "  " + to_string(*balance->forecast) + "\n";
   for (const std::string& note : report.notes()) text += "  " + note + "\n";
   if (!report.per_step().foreign_bytes && (!balance || balance->resident))
     text += "  the heap is unavailable here, so a leak outside the ledger would not show\n";
@@ -191,14 +222,13 @@ std::string to_string(const GrowthReport& report) {
   if (report.grows() && report.findings().empty()) {
     text += "  no holder was identified: tracing was off, or the loop ended too soon\n";
   }
-  if (balance && !balance->resident && report.breakdown().live() == 0) return text;  // it was never captured
+  if (balance && !balance->resident && report.breakdown().live() == 0) return text + peak;  // it was never captured
   if (balance) {
     const std::string parts = to_string(report.breakdown());
     return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" +
-           (balance->resident ? to_string(*balance->resident) : "");
+           (balance->resident ? to_string(*balance->resident) : "") + peak;
   }
-  return text + detail::text("\n  {}\n  peak live {}, peak reserved {}\n", report.breakdown(),
-                             format_bytes(report.peak_live_bytes()), format_bytes(report.peak_reserved_bytes()));
+  return text + detail::text("\n  {}\n", report.breakdown()) + peak;
 }
 
 std::ostream& operator<<(std::ostream& out, GrowthVerdict verdict) { return out << to_string(verdict); }

@@ -22,6 +22,7 @@ class Samples;
 class Timeline;
 struct Balance;
 struct Judgement;
+struct Peaks;
 
 // What a collector hands over to make a report.
 struct Results {
@@ -38,7 +39,8 @@ struct Results {
   bool began_late = false;
   GraphRamp ramp = {};
   std::vector<std::string> notes = {};
-  std::shared_ptr<const Balance> balance = {};  // of a script, whose peaks are not measured
+  std::shared_ptr<const Balance> balance = {};  // of a script
+  std::shared_ptr<const Peaks> peaks = {};
 };
 
 // Adds the verdict to the results, and puts the largest finding first.

@@ -7,6 +7,7 @@
 #include "tally/analysis/growth/sample_log.h"
 #include "tally/analysis/holder/source.h"
 #include "tally/analysis/report/balance.h"
+#include "tally/analysis/report/peak_text.h"
 #include "tally/analysis/report/timeline.h"
 #include "tally/analysis/report/wording.h"
 #include "tally/engine/core/file.h"
@@ -76,9 +77,10 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
                          : report.conclusive() ? PageRun::Tone::good
                                                : PageRun::Tone::neutral,
                  .growth = report.verdict() == GrowthVerdict::grows ? report.growth_per_step() : "",
-                 .kinds = {"parameters", "gradients", "optimizer state", "saved for backward", "other tensors"},
+                 .kinds = {role_names.begin(), role_names.end()},
                  .rising = rising_counter(report),
-                 .notes = report.notes()};
+                 .notes = report.notes(),
+                 .peak = page_peak(peaks_of(report))};
   if (report.ramp().graph_nodes > 0) run.notes.push_back(height_of(report.ramp()));
   if (const auto& timeline = results_of(report).timeline) {
     for (const Timeline::Frame& frame : timeline->frames())
@@ -98,8 +100,12 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
 
 std::string GrowthReport::to_html() const {
   const std::vector<Finding> found = detail::folded(findings());
-  const detail::PageSection section = {
+  detail::PageSection section = {
       .name = "your loop", .runs = {detail::page_run(*this, found)}, .lesson = found.empty() ? "" : found[0].lesson};
+  if (detail::peaks_of(*this).shortage) {
+    section.runs[0].verdict = detail::headline_of(*this);
+    section.runs[0].tone = detail::PageRun::Tone::bad;
+  }
   return detail::page_html({&section, 1});
 }
 

@@ -37,6 +37,7 @@ function notesView(section) {
 const restOf = (section, shown) => [
   findingsOf(section).slice(shown).map((finding) => findingView(finding)),
   isScenario(section) && lessonView(section.lesson, "The lesson"),
+  section.runs.map(peakView),
   notesView(section),
   section.lesson && !isScenario(section) && lessonView(section.lesson, `A lesson that looks alike: ${section.lesson.name}`),
 ];

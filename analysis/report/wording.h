@@ -8,6 +8,8 @@
 
 namespace tally::detail {
 
+const Peaks& peaks_of(const GrowthReport& report);
+std::string headline_of(const GrowthReport& report);
 std::string verdict_of(const GrowthReport& report);  // "GROWS: history", "flat" or "not judged"
 std::string meaning_of(const Finding& finding);
 const char* place_word(const Finding& finding);  // "held at", "closed at", "perhaps at" and so on

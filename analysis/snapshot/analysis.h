@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tally/analysis/peak/moment.h"
 #include "tally/analysis/snapshot/snapshot.h"
 
 namespace tally::detail::snapshots {
@@ -30,23 +31,19 @@ class Sites {
  public:
   explicit Sites(const Snapshot& snapshot);
 
-  // The user's own frames, innermost first, and at most three.
-  std::span<const Frame> lines(std::uint32_t stack) const { return sites_[stack].lines; }
+  // It has at most three of the user's frames. Its library line is an installed package's, or else PyTorch's.
+  const Origin& origin(std::uint32_t stack) const { return sites_[stack].origin; }
+  Names names() const {
+    return {[this](SiteId stack) -> const Origin& { return origin(stack); }};
+  }
   // Stacks with the same innermost line get the same number, which is the first such stack.
   std::uint32_t line_of(std::uint32_t stack) const { return sites_[stack].line; }
-  // The innermost frame below that line: an installed package's, or else PyTorch's. Empty if there is none.
-  const std::optional<Frame>& library_line(std::uint32_t stack) const { return sites_[stack].library; }
-  // As line_of, for stacks that also have the same library line.
-  std::uint32_t library_line_of(std::uint32_t stack) const { return sites_[stack].library_line; }
   const Call& call(std::uint32_t stack) const { return sites_[stack].call; }
-  // "train.py:57  main", or why there is no such line.
-  std::string describe(std::uint32_t stack) const;
 
  private:
   struct Site {
-    std::vector<Frame> lines = {};
-    std::optional<Frame> library = {};
-    std::uint32_t line = 0, library_line = 0;
+    Origin origin = {};
+    std::uint32_t line = 0;
     Call call = {};
   };
   std::vector<Site> sites_;
@@ -69,13 +66,6 @@ bool is_complete(const DeviceHistory& device, std::span<const Lifetime> lifetime
 // The out-of-memory event that no allocation follows. An earlier one was caught, as by a search for the batch size.
 std::optional<std::int64_t> fatal_oom(const DeviceHistory& device);
 
-// Some blocks of one line.
-struct LineTotal {
-  std::uint32_t stack = 0;
-  std::int64_t bytes = 0, blocks = 0;
-  double bytes_per_step = 0;  // of a line that grows
-};
-
 struct Level {
   std::int64_t requested = 0, reserved = 0;
 };
@@ -85,17 +75,17 @@ struct Usage {
   std::int64_t live = 0, reserved = 0, cached = 0;
   std::int64_t fragmented = 0;  // cached in segments that are partly in use, so that empty_cache() cannot return it
   std::int64_t largest_free_block = 0;
-  std::vector<LineTotal> live_lines = {};  // largest first
+  std::vector<PeakLine> live_lines = {};
 
   std::vector<Level> levels = {};  // at the start, and after each event
   Level peak = {};
   std::int64_t peak_event = Lifetime::before_trace;
-  std::vector<LineTotal> peak_lines = {};
-  // The first of those by its library lines, if it has most of the peak and calls into a library.
-  std::vector<LineTotal> peak_library_lines = {};
   std::optional<std::int64_t> oom_event = {};  // the last
 };
 Usage usage_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites);
+// `steps` are the events at which they begin.
+Peaks peaks_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites, const Usage& usage,
+               std::span<const std::int64_t> steps);
 
 struct Growth {
   static constexpr std::int64_t fewest_steps = 5;
@@ -108,9 +98,9 @@ struct Growth {
 
   std::vector<std::int64_t> steps = {};  // the event at which each begins; empty if there are too few
   bool by_optimizer = false;             // its steps were counted, and not those of a line
-  std::vector<LineTotal> lines = {};     // fastest first
-  std::vector<LineTotal> released = {};  // lines that grew until the last step, and were freed after it
-  std::vector<LineTotal> rising = {};    // lines that rose too few times to tell, largest first
+  std::vector<PeakLine> lines = {};      // fastest first
+  std::vector<PeakLine> released = {};   // lines that grew until the last step, and were freed after it
+  std::vector<PeakLine> rising = {};     // lines that rose too few times to tell, largest first
   std::optional<Doubt> doubted = {};     // only if there are too few steps
 
   bool is_in_doubt() const { return lines.empty() && !(released.empty() && rising.empty()); }

@@ -17,7 +17,6 @@ struct Stay {
   const Lifetime* block;
   std::uint32_t line;
   std::int64_t born, died;
-  bool replaces = false;  // an older block, so it counts as a survivor at once
 
   bool is_survivor() const { return died > born + survivor_age; }
 };
@@ -34,49 +33,47 @@ std::vector<Stay> stays_of(std::span<const Lifetime> lifetimes, std::span<const 
   return stays;
 }
 
-// A full buffer of fixed length gains a block for each old one that it drops, and the old ones may be of another line
-// or of none. So a survivor that is born near such a death, and could be its like, takes the old one's place. The old
-// one then counts under the new one's line.
-void replace_old_blocks(std::vector<Stay>& stays, std::int64_t steps) {
-  constexpr int most_tried = 64;  // on each side, so that the work stays linear
-  std::map<std::int64_t, Stay*> born_at;
-  std::multimap<std::int64_t, Stay*> dying;
-  std::map<std::uint32_t, std::int64_t> sole_size;  // of each line, or 0 if its sizes vary
+// The blocks that each line keeps in a step, by the census that judges a running loop. An old block that a full buffer
+// drops is moved to the line of the one that takes its place.
+std::map<std::uint32_t, double> blocks_a_step(std::span<Stay> stays, std::int64_t steps) {
+  // The first step may take in the end of a set-up.
+  const auto is_old = [&](const Stay* stay) {
+    return stay->born == 0 || (stay->born == 1 && stay->died > survivor_age && stay->died <= steps);
+  };
+  const auto birth_of = [&](const Stay* stay) {
+    return is_old(stay) ? Lifetime::before_trace : stay->block->allocated_at;
+  };
+  std::vector<Stay*> by_birth;  // a block's id is its place here, from 1
   for (Stay& stay : stays) {
-    if (stay.born <= 1 && stay.died >= stay.born + survivor_age && stay.died <= steps)
-      dying.emplace(stay.block->freed_at, &stay);
-    if (stay.born <= 1 || (!stay.is_survivor() && stay.died <= steps)) continue;
-    born_at.emplace(stay.block->allocated_at, &stay);
-    std::int64_t& size = sole_size.try_emplace(stay.line, stay.block->bytes).first->second;
-    if (size != stay.block->bytes) size = 0;
+    if (is_old(&stay) || stay.is_survivor()) by_birth.push_back(&stay);
   }
-  for (const auto& entry : dying) {
-    Stay& old = *entry.second;
-    const auto is_like = [&](const Stay& young) {
-      return young.block->bytes == old.block->bytes || sole_size[young.line] == 0;
-    };
-    const auto distance = [&](const Stay& young) {  // a buffer is given the new block before it drops the old
-      const std::int64_t after = young.block->allocated_at - old.block->freed_at;
-      return std::tuple(young.block->bytes != old.block->bytes, after > 0, std::abs(after));
-    };
-    Stay* heir = nullptr;
-    const auto search = [&](auto from, auto to) {
-      for (int tried = 0; from != to && tried < most_tried; ++from, ++tried) {
-        Stay& young = *from->second;
-        // The first block to take its place may have died young.
-        if (young.born < old.died - 1 || young.born > old.died + survivor_age + 1) break;
-        if (is_like(young) && (!heir || distance(young) < distance(*heir))) heir = &young;
-      }
-    };
-    const auto later = born_at.lower_bound(old.block->freed_at);
-    search(std::reverse_iterator(later), born_at.rend());
-    search(later, born_at.end());
-    if (!heir) continue;
-    born_at.erase(heir->block->allocated_at);
-    heir->replaces = true;
-    heir->born = old.died;
-    old.line = heir->line;
+  std::ranges::stable_sort(by_birth, {}, birth_of);
+  std::vector<std::vector<Survivor>> arrivals(steps + 1);
+  std::vector<std::vector<Death>> deaths(steps + 1);
+  for (std::size_t i = 0; i < by_birth.size(); ++i) {
+    const Stay& stay = *by_birth[i];
+    const Survivor block = {i + 1, FamilyKind::tensor, true, stay.line, stay.block->bytes, {stay.block->bytes}};
+    if (!is_old(&stay) && stay.born + survivor_age <= steps) arrivals[stay.born + survivor_age].push_back(block);
+    // A buffer is given the new block just before it drops the old.
+    const std::uint64_t successor =
+        std::ranges::lower_bound(by_birth, stay.block->freed_at, {}, birth_of) - by_birth.begin();
+    if (stay.died <= steps) deaths[stay.died].push_back({block, successor});
   }
+
+  Census census(std::ranges::count_if(by_birth, is_old));
+  std::map<FamilyId, std::uint32_t> lines;  // of each family's newest block
+  for (std::int64_t step = 1; step <= steps; ++step) {
+    census.step(arrivals[step], deaths[step]);
+    for (const Census::Member& member : census.members().last(arrivals[step].size())) {
+      const std::uint32_t line = lines[member.family] = by_birth[member.id - 1]->line;
+      if (member.predecessor > 0 && member.predecessor <= census.last_old_id())
+        by_birth[member.predecessor - 1]->line = line;
+    }
+  }
+  std::map<std::uint32_t, double> rates;
+  for (const auto& [family, line] : lines)
+    rates[line] += trend_of(census.families()[family], steps, default_warmup(steps)).rate;
+  return rates;
 }
 
 // A series, as its changes at the ends of steps.
@@ -119,21 +116,17 @@ struct Rate {
 };
 
 // Its survivors add up, or else one block is replaced by ever larger ones, as by torch.cat.
-Rate rate_of_line(std::span<const Stay* const> stays, std::int64_t steps) {
+Rate rate_of_line(std::span<const Stay* const> stays, std::int64_t steps, double blocks) {
   const std::int64_t warmup = default_warmup(steps);
-  Changes survivors, bytes;
+  Changes bytes;
   double late_bytes = 0, late_blocks = 0;
   for (const Stay* stay : stays) {
     bytes.add(stay->born, stay->died, stay->block->bytes);
-    const std::int64_t counts_from = stay->born == 0 || stay->replaces ? stay->born : stay->born + survivor_age;
-    if (counts_from >= stay->died) continue;
-    survivors.add(counts_from, stay->died, 1);
-    if (counts_from <= warmup + survivor_age) continue;
+    if (stay->born <= warmup || !stay->is_survivor()) continue;
     late_bytes += static_cast<double>(stay->block->bytes);
     ++late_blocks;
   }
-  if (const Trend trend = survivors.trend(steps, warmup + survivor_age); trend.grows)
-    return {trend.rate * late_bytes / late_blocks};
+  if (blocks > 0 && late_blocks > 0) return {blocks * late_bytes / late_blocks};
   // A trace does not show that a block was computed from the one before, so that takes more evidence.
   if (!bytes.rises_beyond_chance(warmup, steps - 1)) return {};
   return {bytes.trend(steps - 1, warmup).rate, steps >= detail::fewest_steps};
@@ -162,7 +155,7 @@ Growth growth_over(const Steps& steps, const DeviceHistory& device, std::span<co
                    const Sites& sites) {
   const std::int64_t count = std::ssize(steps.starts);
   std::vector<Stay> stays = stays_of(lifetimes, steps.starts, sites);
-  replace_old_blocks(stays, count);
+  std::map<std::uint32_t, double> blocks = blocks_a_step(stays, count);
   std::map<std::uint32_t, std::vector<const Stay*>> by_line;
   for (const Stay& stay : stays) by_line[stay.line].push_back(&stay);
 
@@ -171,11 +164,11 @@ Growth growth_over(const Steps& steps, const DeviceHistory& device, std::span<co
   while (end < std::ssize(device.events) && device.events[end].action != Action::oom) ++end;
   // The blocks that were allocated from the event `from` until `to`, and are live at `event`.
   const auto live_at = [&](std::int64_t event, std::int64_t from, std::int64_t to) {
-    std::map<std::uint32_t, LineTotal> totals;
+    std::map<std::uint32_t, PeakLine> totals;
     for (const Lifetime& block : lifetimes) {
       if (block.allocated_at < from || block.allocated_at >= to || block.freed_at < event) continue;
-      LineTotal& total = totals[sites.line_of(block.stack)];
-      total = {block.stack, total.bytes + block.bytes, total.blocks + 1};
+      PeakLine& total = totals[sites.line_of(block.stack)];
+      total = {.site = block.stack, .bytes = total.bytes + block.bytes, .blocks = total.blocks + 1};
     }
     return totals;
   };
@@ -189,7 +182,7 @@ Growth growth_over(const Steps& steps, const DeviceHistory& device, std::span<co
   Growth growth = {.steps = steps.starts, .by_optimizer = steps.by_optimizer};
   for (const auto& [line, own] : by_line) {
     if (at_last_step[line].blocks == 0) continue;
-    const auto [rate, is_sure] = rate_of_line(own, count);
+    const auto [rate, is_sure] = rate_of_line(own, count, blocks[line]);
     const bool kept = 2 * pile_at_end[line].bytes > pile[line].bytes || 2 * late_at_end[line].bytes > late[line].bytes;
     if (rate > 0 && (is_sure || !kept)) {
       (kept ? growth.lines : growth.released).emplace_back(kept ? at_end[line] : at_last_step[line]).bytes_per_step =
@@ -198,10 +191,10 @@ Growth growth_over(const Steps& steps, const DeviceHistory& device, std::span<co
       growth.rising.push_back(at_end[line]);
     }
   }
-  std::ranges::sort(growth.rising, std::greater(), &LineTotal::bytes);
-  for (std::vector<LineTotal>* lines : {&growth.lines, &growth.released}) {
-    std::stable_sort(lines->begin(), lines->end(),
-                     [](const LineTotal& a, const LineTotal& b) { return a.bytes_per_step > b.bytes_per_step; });
+  std::ranges::sort(growth.rising, std::greater(), &PeakLine::bytes);
+  for (std::vector<PeakLine>* lines : {&growth.lines, &growth.released, &growth.rising}) {
+    std::ranges::stable_sort(*lines, std::greater(), &PeakLine::bytes_per_step);
+    for (PeakLine& line : *lines) line.origin = sites.origin(line.site);
   }
   return growth;
 }

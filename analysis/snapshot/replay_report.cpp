@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tally/analysis/report/peak_json.h"
+#include "tally/analysis/report/peak_text.h"
 #include "tally/analysis/snapshot/settings.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
@@ -47,8 +49,13 @@ std::string limit_words(const Verdict& verdict, const Replay& done, std::int64_t
     return text("does not fit in {}: segments of {} are in use before the trace begins", where,
                 format_bytes(done.failure->level.reserved));
   }
-  return text("does not fit in {}: it fails at allocation {}, where {}", where, done.failure->allocation,
-              failed_request(verdict, done.failure->event, done.failure->level));
+  const Event& event = verdict.device.events[done.failure->event];
+  return text(
+      "does not fit in {}: it fails at allocation {}, where event {} asks for {}, with {} live and {} reserved, from "
+      "{}",
+      where, done.failure->allocation, done.failure->event + 1, format_bytes(event.size),
+      format_bytes(done.failure->level.requested), format_bytes(done.failure->level.reserved),
+      place_of(verdict.sites.origin(event.stack)));
 }
 
 void add_remedies(std::vector<TextRow>& rows, const Replays& all) {
@@ -100,7 +107,7 @@ void add_replay(std::vector<TextRow>& rows, const Verdict& verdict) {
                           : "Blocks older than the trace were packed anew, so a real run may need more."});
 }
 
-nlohmann::ordered_json replay_json(const Verdict& verdict, SiteJson site) {
+nlohmann::ordered_json replay_json(const Verdict& verdict) {
   using Object = nlohmann::ordered_json;
   const Replays all = verdict.replays.value_or(Replays());
   Object out = {{"allocations", all.recorded().allocations}, {"matched", all.recorded().matched}};
@@ -108,7 +115,7 @@ nlohmann::ordered_json replay_json(const Verdict& verdict, SiteJson site) {
   if (verdict.limit) out["fits"] = all.asked ? Object(!all.asked->failure) : Object();
   if (const auto failure = all.asked ? all.asked->failure : std::nullopt) {
     const Event event = failure->event == Lifetime::before_trace ? Event() : verdict.device.events[failure->event];
-    out["failure"] = site(event.stack, verdict.sites);
+    out["failure"] = origin_json(verdict.sites.origin(event.stack));
     out["failure"].update({{"allocation", failure->allocation}, {"event", failure->event + 1}, {"bytes", event.size}});
     out["remedies"] = Object::array();
   }

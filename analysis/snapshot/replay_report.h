@@ -12,8 +12,6 @@ namespace tally::detail::snapshots {
 // None unless a replay was asked for.
 void add_replay(std::vector<TextRow>& rows, const Verdict& verdict);
 
-// `failure` gets the line that `site` gives for a call stack.
-using SiteJson = nlohmann::ordered_json (*)(std::uint32_t stack, const Sites& sites);
-nlohmann::ordered_json replay_json(const Verdict& verdict, SiteJson site);
+nlohmann::ordered_json replay_json(const Verdict& verdict);
 
 }  // namespace tally::detail::snapshots

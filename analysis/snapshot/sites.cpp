@@ -1,5 +1,6 @@
 // Finding the user's lines among the frames of PyTorch, other packages and the interpreter.
 #include <algorithm>
+#include <climits>
 #include <map>
 
 #include "tally/analysis/holder/source.h"
@@ -108,17 +109,22 @@ class CallFinder {
   std::map<Frames, std::uint32_t> paths_, calls_;
 };
 
+Origin::Frame named(const Frame& frame) {
+  return {{std::string(frame.file), static_cast<int>(std::min<std::uint64_t>(frame.line, INT_MAX))},
+          std::string(frame.name)};
+}
+
 }  // namespace
 
 Sites::Sites(const Snapshot& snapshot) {
   std::vector<Traits> traits(snapshot.frames.size());
   std::ranges::transform(snapshot.frames, traits.begin(), traits_of);
   CallFinder calls(traits);
-  using Line = std::pair<std::string_view, std::uint64_t>;
-  std::map<Line, std::uint32_t> lines;
-  std::map<std::pair<std::uint32_t, Line>, std::uint32_t> library_lines;
+  std::map<std::pair<std::string_view, std::uint64_t>, std::uint32_t> lines;
   for (const Frames& stack : snapshot.stacks) {
     Site site = {.call = calls.call_of(stack)};
+    Origin& origin = site.origin;
+    Frame first = {.line = site.call.phase == Phase::backward};
     Rank best = Rank::framework;
     bool pytorch = false;
     for (const std::uint32_t frame : stack) {
@@ -130,28 +136,21 @@ Sites::Sites(const Snapshot& snapshot) {
       bool in_package = false;
       for (const std::uint32_t frame : stack) {
         const Traits& own = traits[frame];
-        if (own.rank == best && site.lines.size() < 3) site.lines.push_back(snapshot.frames[frame]);
-        if (!site.lines.empty() || !own.python || in_package) continue;
+        if (own.rank == best && origin.frames.empty()) first = snapshot.frames[frame];
+        if (own.rank == best && origin.frames.size() < 3) origin.frames.push_back(named(snapshot.frames[frame]));
+        if (!origin.frames.empty() || !own.python || in_package) continue;
         in_package = own.rank == Rank::package;
-        if (in_package || !site.library) site.library = snapshot.frames[frame];
+        if (in_package || !origin.library) origin.library = named(snapshot.frames[frame]);
       }
     }
-    const Frame first = site.lines.empty() ? Frame{.line = site.call.phase == Phase::backward} : site.lines[0];
-    const Frame library = site.library.value_or(Frame());
+    if (origin.frames.empty()) {
+      origin.instead = site.call.phase == Phase::backward
+                           ? "the backward pass, whose thread has no line of yours"
+                           : "no recorded line: older than the trace, or recorded without stacks";
+    }
     site.line = lines.try_emplace({first.file, first.line}, sites_.size()).first->second;
-    site.library_line =
-        library_lines.try_emplace({site.line, {library.file, library.line}}, sites_.size()).first->second;
     sites_.push_back(std::move(site));
   }
-}
-
-std::string Sites::describe(std::uint32_t stack) const {
-  const Site& site = sites_[stack];
-  if (site.lines.empty())
-    return site.call.phase == Phase::backward ? "the backward pass, whose thread has no line of yours"
-                                              : "no recorded line: older than the trace, or recorded without stacks";
-  const Frame& frame = site.lines[0];
-  return text("{}:{}  {}", frame.file, frame.line, frame.name);
 }
 
 }  // namespace tally::detail::snapshots

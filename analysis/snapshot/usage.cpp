@@ -1,6 +1,5 @@
 // How much is in use, when, and by which lines.
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -10,24 +9,15 @@
 namespace tally::detail::snapshots {
 namespace {
 
-// The blocks that are live just after an event: all by line, or those of one line by their library lines.
-std::vector<LineTotal> totals_at(std::int64_t event, std::span<const Lifetime> lifetimes, const Sites& sites,
-                                 std::optional<std::uint32_t> only = {}) {
-  std::map<std::uint32_t, LineTotal> by_line;
-  for (const Lifetime& lifetime : lifetimes) {
-    if (lifetime.allocated_at > event || lifetime.freed_at <= event) continue;
-    if (only && sites.line_of(lifetime.stack) != *only) continue;
-    const std::uint32_t line = only ? sites.library_line_of(lifetime.stack) : sites.line_of(lifetime.stack);
-    LineTotal& total = by_line.try_emplace(line, LineTotal{lifetime.stack}).first->second;
-    total.bytes += lifetime.bytes;
-    ++total.blocks;
+// A tick is an event's number, counted from 1.
+std::vector<Span> spans_of(std::span<const Lifetime> lifetimes, Tick begin, Tick end) {
+  std::vector<Span> spans;
+  for (const Lifetime& each : lifetimes) {
+    const Tick born = each.allocated_at + 1, died = each.freed_at == Lifetime::never ? never : each.freed_at + 1;
+    if (born <= end && died > begin)
+      spans.push_back({.bytes = each.bytes, .born = born, .died = died, .site = each.stack});
   }
-  std::vector<LineTotal> totals;
-  totals.reserve(by_line.size());
-  for (const auto& [line, total] : by_line) totals.push_back(total);
-  std::stable_sort(totals.begin(), totals.end(),
-                   [](const LineTotal& a, const LineTotal& b) { return a.bytes > b.bytes; });
-  return totals;
+  return spans;
 }
 
 std::int64_t change_in_reserved(const Event& event) {
@@ -134,14 +124,38 @@ Usage usage_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes,
     if (level.requested > usage.peak.requested) usage.peak_event = now;
     usage.peak = {std::max(usage.peak.requested, level.requested), std::max(usage.peak.reserved, level.reserved)};
   }
-  usage.peak_lines = totals_at(usage.peak_event, lifetimes, sites);
-  if (!usage.peak_lines.empty() && 2 * usage.peak_lines[0].bytes > usage.peak.requested) {
-    std::vector<LineTotal> parts =
-        totals_at(usage.peak_event, lifetimes, sites, sites.line_of(usage.peak_lines[0].stack));
-    if (parts.size() > 1 || sites.library_line(parts[0].stack)) usage.peak_library_lines = std::move(parts);
-  }
-  usage.live_lines = totals_at(events, lifetimes, sites);
+  usage.live_lines = lines_at(events, spans_of(lifetimes, events, events), sites.names());
   return usage;
+}
+
+Peaks peaks_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes, const Sites& sites, const Usage& usage,
+               std::span<const std::int64_t> steps) {
+  const auto moment_at = [&](std::int64_t event, bool ends_there) {
+    const auto next = std::ranges::upper_bound(steps, event);
+    Moment moment = {.device = device.name,
+                     .step = steps.empty() ? std::nullopt : std::optional(next - steps.begin()),
+                     .begin = next == steps.begin() ? 0 : next[-1],
+                     .at = event + 1,
+                     .end = ends_there            ? event + 1
+                            : next == steps.end() ? std::ssize(device.events)
+                                                  : *next,
+                     .has_roles = false};
+    moment.spans = spans_of(lifetimes, moment.begin, moment.end);
+    return moment;
+  };
+  Moments moments = {.highest = moment_at(usage.peak_event, false), .most_reserved = usage.peak.reserved};
+  if (const auto at = usage.oom_event) {
+    const Event& request = device.events[*at];
+    moments.refusal = moment_at(*at, true);
+    moments.refusal->asked = static_cast<std::int64_t>(request.size);
+    moments.refused_site = request.stack;
+    moments.reserved = usage.levels[*at].reserved;
+    moments.unreserved = static_cast<std::int64_t>(request.address);
+    moments.was_survived = !fatal_oom(device);
+  }
+  Peaks peaks = explain(moments, sites.names());
+  peaks.is_pytorch = true;
+  return peaks;
 }
 
 }  // namespace tally::detail::snapshots

@@ -12,17 +12,9 @@ bool peak_rose_after_first_step(const Usage& usage, const Growth& growth) {
   return usage.peak.requested - first.requested > first.requested / 10;
 }
 
-// If memory ran out, whether enough was unused in all, and a tenth of the card was cached. Otherwise, whether a large
-// part of it is free but pinned.
-bool is_fragmented(const DeviceHistory& device, const Usage& usage) {
-  if (const auto at = usage.oom_event) {
-    const Level& level = usage.levels[*at];
-    const Event& request = device.events[*at];
-    const std::uintptr_t free_on_device = request.address;
-    const std::int64_t cached = level.reserved - level.requested;
-    return std::cmp_greater_equal(cached + free_on_device, request.size) &&
-           std::cmp_greater_equal(cached, (level.reserved + free_on_device) / 10);
-  }
+// Whether that made memory run out, or else whether a large part of it is free but pinned.
+bool is_fragmented(const Peaks& peaks, const Usage& usage) {
+  if (peaks.shortage) return peaks.shortage->is_fragmented;
   constexpr std::int64_t negligible = 64 << 20;  // a few segments, as even a small model leaves partly used
   return usage.fragmented > std::max(usage.peak.reserved / 4, negligible);
 }
@@ -30,7 +22,7 @@ bool is_fragmented(const DeviceHistory& device, const Usage& usage) {
 // The holder is unknown, so these go by the look of what grows.
 std::vector<LessonHint> lessons_for(const Verdict& verdict) {
   constexpr std::int64_t scalar_bytes = 64;  // a loss, or a few metrics
-  const std::vector<LineTotal>& lines = verdict.growth.lines;
+  const std::vector<PeakLine>& lines = verdict.growth.lines;
   std::vector<LessonHint> hints;
   if (!lines.empty() && lines[0].bytes <= scalar_bytes * lines[0].blocks) {
     hints = {{"logged-losses", "scalars pile up when losses are kept in a list"},
@@ -44,7 +36,7 @@ std::vector<LessonHint> lessons_for(const Verdict& verdict) {
   } else if (verdict.judged() && peak_rose_after_first_step(verdict.usage, verdict.growth)) {
     hints.push_back({"warm-up", "a higher peak after the first step is no leak"});
   }
-  if (is_fragmented(verdict.device, verdict.usage)) hints.push_back({"fragmentation", "much is free but in pieces"});
+  if (is_fragmented(verdict.peaks, verdict.usage)) hints.push_back({"fragmentation", "much is free but in pieces"});
   return hints;
 }
 
@@ -62,6 +54,7 @@ Verdict judge(const DeviceHistory& device, const Sites& sites, const VerdictOpti
   verdict.unknown_events = std::ranges::count(device.events, Action::other, &Event::action);
   verdict.usage = usage_of(device, lifetimes, sites);
   if (verdict.complete) verdict.growth = growth_of(device, lifetimes, sites);
+  verdict.peaks = peaks_of(device, lifetimes, sites, verdict.usage, verdict.growth.steps);
   verdict.lessons = lessons_for(verdict);
 
   // An idle device fits any limit, and a request that failed can be tried on the end state alone.

@@ -33,6 +33,7 @@ struct Verdict {
   bool ran_out = false;             // of memory, and did not recover
   std::int64_t unknown_events = 0;  // of kinds that we pass over
   Usage usage = {};
+  Peaks peaks = {};
   Growth growth = {};  // not judged if the trace is incomplete
 
   const char* replay_declined = nullptr;  // why there is no replay, though one was asked for

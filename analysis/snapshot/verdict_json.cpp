@@ -4,45 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tally/analysis/report/peak_json.h"
 #include "tally/analysis/snapshot/replay_report.h"
 
 namespace tally::detail::snapshots {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-Json frame_json(const Frame& frame) { return {{"file", frame.file}, {"line", frame.line}, {"name", frame.name}}; }
-
-Json site_json(std::uint32_t stack, const Sites& sites) {
-  const std::span<const Frame> lines = sites.lines(stack);
-  Json out = lines.empty() ? Json{{"file", nullptr}, {"line", nullptr}, {"name", nullptr}} : frame_json(lines[0]);
-  out["callers"] = Json::array();
-  for (std::size_t i = 1; i < lines.size(); ++i) out["callers"].push_back(frame_json(lines[i]));
-  return out;
-}
-
-constexpr std::size_t most_listed = 50;
-
-Json lines_json(std::span<const LineTotal> totals, const Sites& sites) {
-  Json out = Json::array();
-  for (const LineTotal& total : totals.first(std::min(totals.size(), most_listed))) {
-    out.push_back(site_json(total.stack, sites));
-    out.back().update({{"bytes", total.bytes}, {"blocks", total.blocks}});
-    if (total.bytes_per_step > 0) out.back()["bytes_per_step"] = total.bytes_per_step;
-  }
-  return out;
-}
-
-Json peak_lines_json(const Usage& usage, const Sites& sites) {
-  Json out = lines_json(usage.peak_lines, sites);
-  const std::span<const LineTotal> parts = usage.peak_library_lines;
-  for (const LineTotal& part : parts.first(std::min(parts.size(), most_listed))) {
-    Json line = frame_json(sites.library_line(part.stack).value_or(sites.lines(part.stack)[0]));
-    line.update({{"bytes", part.bytes}, {"blocks", part.blocks}});
-    out[0]["library_lines"].push_back(std::move(line));
-  }
-  return out;
-}
 
 Json device_json(const Verdict& verdict) {
   const DeviceHistory& device = verdict.device;
@@ -64,16 +32,17 @@ Json device_json(const Verdict& verdict) {
               {"recovered", usage.oom_event ? Json(!verdict.ran_out) : Json()},
               {"steps", verdict.growth.steps.empty() ? Json() : Json(verdict.growth.steps.size())},
               {"grows", verdict.judged() ? Json(verdict.grows()) : Json()},
-              {"growing_lines", lines_json(verdict.growth.lines, verdict.sites)},
-              {"peak_lines", peak_lines_json(usage, verdict.sites)},
-              {"live_lines", lines_json(usage.live_lines, verdict.sites)},
+              {"growing_lines", lines_json(verdict.growth.lines)},
+              {"peak_lines", lines_json(verdict.peaks.highest.value_or(Peak()).lines)},
+              {"live_lines", lines_json(usage.live_lines)},
               {"lessons", Json::array()},
-              {"released_lines", lines_json(verdict.growth.released, verdict.sites)},
-              {"rising_lines", lines_json(verdict.growth.rising, verdict.sites)},
+              {"released_lines", lines_json(verdict.growth.released)},
+              {"rising_lines", lines_json(verdict.growth.rising)},
               {"end_state", verdict.is_end_state()},
               {"idle", verdict.is_idle()}};
+  add_peaks(out, verdict.peaks, verdict.grows());
   for (const LessonHint& lesson : verdict.lessons) out["lessons"].push_back(lesson.name);
-  if (verdict.replays || verdict.replay_declined) out["replay"] = replay_json(verdict, site_json);
+  if (verdict.replays || verdict.replay_declined) out["replay"] = replay_json(verdict);
   return out;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "tally/analysis/holder/source.h"
 #include "tally/analysis/snapshot/verdict_text.h"
 #include "tally/engine/core/fail.h"
 
@@ -52,44 +53,24 @@ std::vector<SegmentInfo> segments_at(std::int64_t time, const DeviceHistory& dev
 
 // The lines that get a colour of their own, and their names. Those that grow come first.
 struct Legend {
-  std::optional<std::uint32_t> split;  // the line that is shown by its library lines
-  std::vector<std::uint32_t> lines;    // by key_of
-  std::vector<std::string> names;      // one more, for all other lines
-
-  std::uint32_t key_of(std::uint32_t stack, const Sites& sites) const {
-    return sites.line_of(stack) == split ? sites.library_line_of(stack) : sites.line_of(stack);
-  }
+  std::vector<std::uint32_t> lines;
+  std::vector<std::string> names;  // one more, for all other lines
 };
-
-std::string file_and_line(const Frame& frame) {
-  return text("{}:{}", frame.file.substr(frame.file.find_last_of("/\\") + 1), frame.line);
-}
 
 Legend legend_of(const Verdict& verdict) {
   constexpr std::size_t most_colours = 6;  // the page has seven
-  constexpr std::size_t most_parts = 4;    // of one line, so that others still get a colour
-  const Sites& sites = verdict.sites;
+  const Growth& growth = verdict.growth;
   Legend legend;
-  const auto add = [&](const LineTotal& total) {
-    const std::uint32_t key = legend.key_of(total.stack, sites);
-    if (legend.lines.size() == most_colours || std::ranges::count(legend.lines, key)) return;
-    legend.lines.push_back(key);
-    const std::span<const Frame> own = sites.lines(total.stack);
-    std::string& name = legend.names.emplace_back(own.empty() ? sites.describe(total.stack) : file_and_line(own[0]));
-    const std::optional<Frame>& library = sites.library_line(total.stack);
-    if (library && sites.line_of(total.stack) == legend.split) name += " → " + file_and_line(*library);
-  };
-  std::ranges::for_each(verdict.growth.lines, add);
-  std::ranges::for_each(verdict.growth.released, add);
-  std::ranges::for_each(verdict.growth.rising, add);
-  std::span<const LineTotal> peak = verdict.usage.peak_lines;
-  const std::span<const LineTotal> parts = verdict.usage.peak_library_lines;
-  if (!parts.empty() && !std::ranges::count(legend.lines, sites.line_of(peak[0].stack))) {  // growth stays in one piece
-    legend.split = sites.line_of(peak[0].stack);
-    std::ranges::for_each(parts.first(std::min(parts.size(), most_parts)), add);
-    peak = peak.subspan(1);
+  for (const auto& lines :
+       {growth.lines, growth.released, growth.rising, verdict.peaks.highest.value_or(Peak()).lines}) {
+    for (const PeakLine& line : lines) {
+      const std::uint32_t key = verdict.sites.line_of(line.site);
+      if (legend.lines.size() == most_colours || std::ranges::count(legend.lines, key)) continue;
+      legend.lines.push_back(key);
+      legend.names.push_back(line.origin.frames.empty() ? line.origin.instead
+                                                        : short_name(line.origin.frames[0].place));
+    }
   }
-  std::ranges::for_each(peak, add);
   legend.names.emplace_back("other lines");
   return legend;
 }
@@ -101,7 +82,7 @@ PageFrame frame_at(std::int64_t time, const Verdict& verdict, const Legend& lege
   std::vector<const Lifetime*> live;
   for (const Lifetime& lifetime : verdict.lifetimes) {
     if (lifetime.allocated_at >= time || lifetime.freed_at < time) continue;
-    const auto line = std::ranges::find(legend.lines, legend.key_of(lifetime.stack, verdict.sites));
+    const auto line = std::ranges::find(legend.lines, verdict.sites.line_of(lifetime.stack));
     frame.parts[line - legend.lines.begin()] += lifetime.bytes;
     live.push_back(&lifetime);
   }
@@ -123,7 +104,8 @@ PageRun run_of(const Verdict& verdict) {
                          : verdict.judged()                 ? PageRun::Tone::good
                                                             : PageRun::Tone::neutral,
                  .unit = "event",
-                 .kinds = legend.names};
+                 .kinds = legend.names,
+                 .peak = page_peak(verdict.peaks)};
   std::int64_t now = 0;
   for (const std::int64_t time : frame_times(verdict.usage, verdict.growth)) {
     PageFrame& frame = run.frames.emplace_back(frame_at(time, verdict, legend));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tally/analysis/holder/source.h"
+#include "tally/analysis/report/peak_text.h"
 #include "tally/analysis/snapshot/replay_report.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
@@ -9,47 +11,16 @@
 namespace tally::detail::snapshots {
 namespace {
 
-using TextRows = std::vector<TextRow>;
-
-std::string with_noun(std::int64_t count, const char* noun) {
-  return text("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-constexpr std::size_t most_lines = 5;
-
-void add_library_lines(TextRows& rows, std::span<const LineTotal> totals, const Sites& sites) {
-  for (const LineTotal& total : totals.first(std::min(totals.size(), most_lines))) {
-    const std::optional<Frame>& frame = sites.library_line(total.stack);
-    constexpr std::string_view installed = "-packages";  // what comes before it is the same for every line
-    std::string place = "that line itself";
-    if (frame) {
-      const std::size_t at = frame->file.rfind(installed);
-      const std::size_t start = at == frame->file.npos ? 0 : std::min(at + installed.size() + 1, frame->file.size());
-      place = text("{}:{}  {}", frame->file.substr(start), frame->line, frame->name);
-    }
-    rows.push_back({"", text("    {} {:>9} in {:<11} {}", &total == totals.data() ? "of which" : "        ",
-                             format_bytes(total.bytes), with_noun(total.blocks, "block"), place)});
+void add_lines(TextRows& rows, std::span<const PeakLine> lines) {
+  constexpr std::size_t most = 5;
+  for (const PeakLine& line : lines.first(std::min(lines.size(), most))) {
+    const bool grows = line.bytes_per_step > 0;
+    const std::string amount = grows ? format_bytes(line.bytes_per_step) + " a step" : format_bytes(line.bytes);
+    rows.push_back({"", text("{:>9} in {:<11} {}", amount, with_noun(line.blocks, "block"), place_of(line.origin))});
+    for (std::size_t i = 1; grows && i < line.origin.frames.size(); ++i)
+      rows.push_back({"", "    called from " + short_name(line.origin.frames[i].place)});
   }
-  if (totals.size() > most_lines)
-    rows.push_back({"", "             and " + with_noun(std::ssize(totals) - most_lines, "more library line")});
-}
-
-// `library_lines` are the parts of the first total.
-void add_lines(TextRows& rows, std::span<const LineTotal> totals, const Sites& sites,
-               std::span<const LineTotal> library_lines = {}) {
-  for (const LineTotal& total : totals.first(std::min(totals.size(), most_lines))) {
-    const bool grows = total.bytes_per_step > 0;
-    const std::string amount = grows ? format_bytes(total.bytes_per_step) + " a step" : format_bytes(total.bytes);
-    rows.push_back(
-        {"", text("{:>9} in {:<11} {}", amount, with_noun(total.blocks, "block"), sites.describe(total.stack))});
-    if (&total == totals.data()) add_library_lines(rows, library_lines, sites);
-    const std::span<const Frame> lines = sites.lines(total.stack);
-    for (std::size_t i = 1; grows && i < lines.size(); ++i) {
-      rows.push_back({"", text("    called from {}:{}", lines[i].file, lines[i].line)});
-    }
-  }
-  if (totals.size() > most_lines)
-    rows.push_back({"", "and " + with_noun(std::ssize(totals) - most_lines, "more line")});
+  if (lines.size() > most) rows.push_back({"", "and " + with_noun(std::ssize(lines) - most, "more line")});
 }
 
 std::string trace_words(const Verdict& verdict) {
@@ -88,17 +59,6 @@ void add_final_state(TextRows& rows, const DeviceHistory& device, const Usage& u
   }
 }
 
-void add_peak(TextRows& rows, const Verdict& verdict) {
-  const Usage& usage = verdict.usage;
-  rows.push_back({"peak", text("{} live and {} reserved{}", format_bytes(usage.peak.requested),
-                               format_bytes(usage.peak.reserved), usage.peak_lines.empty() ? "" : ", allocated by")});
-  add_lines(rows, usage.peak_lines, verdict.sites, usage.peak_library_lines);
-  if (!usage.oom_event) return;
-  rows.push_back({"ran out", failed_request(verdict, *usage.oom_event, usage.levels[*usage.oom_event])});
-  if (verdict.ran_out) return;
-  rows.push_back({"", "The run went on, so the error was caught; a limit need not fit that request."});
-}
-
 void add_why_unjudged(TextRows& rows, const Verdict& verdict) {
   if (verdict.is_end_state()) {
     rows.push_back(
@@ -111,7 +71,7 @@ void add_why_unjudged(TextRows& rows, const Verdict& verdict) {
     rows.push_back({"", "To record the stacks, call"});
   } else if (doubt) {
     rows.push_back({"growth", text("cannot tell: an allocation from {} repeats {} times,",
-                                   verdict.sites.describe(doubt->stack), doubt->turns)});
+                                   place_of(verdict.sites.origin(doubt->stack)), doubt->turns)});
     rows.push_back(
         {"", "but those may be the layers of one forward call. If they are steps, record more of them: call"});
   } else {
@@ -132,30 +92,30 @@ void add_growth(TextRows& rows, const Verdict& verdict) {
   }
   if (verdict.grows()) {
     rows.push_back({"growth", text("over {} steps, blocks keep adding up from", steps)});
-    add_lines(rows, growth.lines, verdict.sites);
+    add_lines(rows, growth.lines);
     rows.push_back({"", "A snapshot shows who allocated a block, not who holds it: see where those results go."});
   } else if (verdict.judged()) {
     rows.push_back({"growth", text("none over {} steps; a leak that keeps no tensor would not show", steps)});
   } else if (growth.released.empty()) {
     rows.push_back(
         {"growth", text("cannot tell: over {} steps, memory rose only a few times, and stayed, from", steps)});
-    add_lines(rows, growth.rising, verdict.sites);
+    add_lines(rows, growth.rising);
     rows.push_back({"", "That may be chance or a leak. Record three times as many steps."});
   } else {
     rows.push_back({"growth", text("over {} steps, blocks added up from", steps)});
-    add_lines(rows, growth.released, verdict.sites);
+    add_lines(rows, growth.released);
     rows.push_back({"", "They were freed when the loop ended. Unless its length is bounded, that is a leak."});
   }
   if (growth.by_optimizer) {
     rows.push_back({"steps", "counted at the optimizer's step()"});
   } else if (const std::uint32_t stack = verdict.device.events[growth.steps[0]].stack) {
-    rows.push_back({"steps", "counted at " + verdict.sites.describe(stack)});
+    rows.push_back({"steps", "counted at " + place_of(verdict.sites.origin(stack))});
   }
 }
 
 std::string growth_words(const Verdict& verdict) {
   double rate = 0;
-  for (const LineTotal& total : verdict.growth.lines) rate += total.bytes_per_step;
+  for (const PeakLine& total : verdict.growth.lines) rate += total.bytes_per_step;
   if (rate > 0) return text("GROWS by {} a step", format_bytes(rate));
   if (!verdict.complete) return "the trace is incomplete, so growth is not judged";
   if (verdict.device.events.empty()) return "no trace to judge growth by";
@@ -166,22 +126,18 @@ std::string growth_words(const Verdict& verdict) {
 
 }  // namespace
 
-std::string failed_request(const Verdict& verdict, std::int64_t at, const Level& level) {
-  const Event& event = verdict.device.events[at];
-  return text("event {} asks for {}, with {} live and {} reserved, from {}", at + 1, format_bytes(event.size),
-              format_bytes(level.requested), format_bytes(level.reserved), verdict.sites.describe(event.stack));
-}
-
 std::string headline_of(const Verdict& verdict) {
-  if (verdict.ran_out) return growth_words(verdict) + ", and ran out of memory";
-  return growth_words(verdict) + (verdict.usage.oom_event ? ", and recovered from running out of memory" : "");
+  if (!verdict.peaks.shortage) return growth_words(verdict);
+  const GrowthVerdict growth = verdict.grows()    ? GrowthVerdict::grows
+                               : verdict.judged() ? GrowthVerdict::flat
+                                                  : GrowthVerdict::inconclusive;
+  return headline_of(*verdict.peaks.shortage, verdict.grows(), growth, growth_words(verdict));
 }
 
-std::vector<TextRow> rows_of(const Verdict& verdict) {
+TextRows rows_of(const Verdict& verdict) {
   TextRows rows;
   add_trace(rows, verdict);
   add_final_state(rows, verdict.device, verdict.usage);
-  add_peak(rows, verdict);
   add_growth(rows, verdict);
   add_replay(rows, verdict);
   for (const LessonHint& lesson : verdict.lessons) {
@@ -200,8 +156,12 @@ std::string verdict_text(std::span<const Verdict> verdicts) {
       passed_over += verdict.unknown_events;
       continue;
     }
-    out += text("{}{}: {}\n", out.empty() ? "" : "\n", verdict.device.name, headline_of(verdict));
-    for (const TextRow& row : rows_of(verdict)) out += text("  {:<10}{}\n", row.label, row.text);
+    out += text("{}{}{}\n", out.empty() ? "" : "\n", verdict.peaks.shortage ? "" : verdict.device.name + ": ",
+                headline_of(verdict));
+    const Peaks& peaks = verdict.peaks;
+    out += to_string(rows_of_shortage(peaks)) +
+           to_string(rows_of_highest(peaks, peaks.shortage ? Detail::total : Detail::many_lines)) +
+           to_string(rows_of(verdict));
   }
   if (idle.empty()) return out;
   if (!out.empty()) return text("{}\n{}: idle, with no memory reserved\n", out, idle);

@@ -151,6 +151,7 @@ void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
 }
 
 Tensors Pass::run() {
+  const ObservedBackward observed(retain_graph_);
   while (!frontier_.empty()) {
     auto& [node, grads] = frontier_.begin()->second;
     // A checkpoint is older than its nodes, so none is left to run for one that is younger than this.

@@ -92,10 +92,11 @@ void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
     output.edge = {node, i};
     if (retains_grad) node->add_receiver(output);
   }
-  if (!active_packer) return;
-  // Only now do the outputs have their values and their history.
-  node->may_be_packed = true;
-  for (Saved& kept : node->saved) pack(kept, tensor_from(kept, node.get()));
+  if (active_packer) {  // only now do the outputs have their values and their history
+    node->may_be_packed = true;
+    for (Saved& kept : node->saved) pack(kept, tensor_from(kept, node.get()));
+  }
+  if (Observer* watcher = observer()) watcher->node_recorded(*node);
 }
 
 }  // namespace tally::detail

@@ -35,9 +35,14 @@ class Observer {
   virtual void operation_writes(const Object& /*storage*/) noexcept {}
   virtual void operation_ends() noexcept {}
   virtual void node_ran(const Object& /*node*/) noexcept {}
+  virtual void node_recorded(const Object& /*node*/) noexcept {}
+  virtual void backward_begins() noexcept {}
+  virtual void backward_ends(bool /*retains_graph*/) noexcept {}
 
   // For an error message: "train.cpp:57", where this node was made, or empty if that is not known.
   virtual std::string line_of(const Object& /*node*/) { return {}; }
+  // For the error of an allocator that has just refused a request: the lines that made what is alive.
+  virtual std::string lines_at_refusal() { return {}; }
 
  protected:
   ~Observer() = default;
@@ -61,6 +66,22 @@ class ObservedOperation {
 
  private:
   Observer* observer_;
+};
+
+class ObservedBackward {
+ public:
+  explicit ObservedBackward(bool retains_graph) : observer_(observer()), retains_graph_(retains_graph) {
+    if (observer_) observer_->backward_begins();
+  }
+  ~ObservedBackward() {
+    if (observer_) observer_->backward_ends(retains_graph_);
+  }
+  ObservedBackward(const ObservedBackward&) = delete;
+  ObservedBackward& operator=(const ObservedBackward&) = delete;
+
+ private:
+  Observer* observer_;
+  bool retains_graph_;
 };
 
 }  // namespace tally::detail

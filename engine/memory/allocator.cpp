@@ -25,7 +25,7 @@ void resort(Block* block) {
 std::size_t reach(const Block* block) { return block->size + (is_free(block->after) ? block->after->size : 0); }
 
 // Out of line, so that with no observer an event costs only the test.
-[[gnu::noinline]] void tell(std::array<MemoryObserver*, 2> observers, Device device, Action action,
+[[gnu::noinline]] void tell(std::array<MemoryObserver*, 3> observers, Device device, Action action,
                             std::uintptr_t address, std::size_t size) {
   for (MemoryObserver* each : observers) {
     if (each) each->memory_event(device, action, address, size);
@@ -34,7 +34,7 @@ std::size_t reach(const Block* block) { return block->size + (is_free(block->aft
 
 }  // namespace
 
-constinit std::atomic<MemoryObserver*> memory_observer = nullptr;
+constinit std::atomic<MemoryObserver*> memory_observer = nullptr, peak_observer = nullptr;
 
 bool BySize::operator()(const Block* a, const Block* b) const {
   return std::tie(a->stream, a->size, a->segment.serial, a->address) <
@@ -182,7 +182,8 @@ void CachingAllocator::recycle(Block* block) noexcept {
 
 void CachingAllocator::announce(Action action, std::uintptr_t address, std::size_t size) const noexcept {
   MemoryObserver* watcher = memory_observer.load(std::memory_order_acquire);
-  if ((watcher || listener_) && device_) tell({watcher, listener_}, *device_, action, address, size);
+  MemoryObserver* peaks = peak_observer.load(std::memory_order_acquire);
+  if ((watcher || peaks || listener_) && device_) tell({watcher, peaks, listener_}, *device_, action, address, size);
 }
 
 void CachingAllocator::reset_peaks() {

@@ -77,7 +77,7 @@ class MemoryObserver {
  protected:
   ~MemoryObserver() = default;
 };
-extern std::atomic<MemoryObserver*> memory_observer;
+extern std::atomic<MemoryObserver*> memory_observer, peak_observer;  // for snapshots, and for growth checks
 
 // Whether a request of `size`, once rounded, leaves the rest of a free block of `room` bytes for others.
 inline bool is_split(std::size_t size, std::size_t room, bool small, const AllocatorSettings& settings) {

@@ -33,6 +33,12 @@ struct MemoryBreakdown {
 // Of one device, or summed over all. Only tensors know their roles, so tensor/ defines it.
 MemoryBreakdown memory_breakdown(std::optional<Device> device = {});
 
+// Whether an allocator's cache is to blame for refusing a request: enough was unused in all, and a tenth of the device
+// was `pinned` in its segments. With less to win, a remedy only moves the failure a little later.
+inline bool is_fragmentation(std::int64_t asked, std::int64_t reserved, std::int64_t pinned, std::int64_t unreserved) {
+  return asked - unreserved <= pinned && pinned >= reserved / 10 + unreserved / 10 && pinned > 0;
+}
+
 // "live 62.5 MiB = parameters 28.1 MiB + ...; reserved 85.3 MiB = live + cache 22.8 MiB"
 std::string to_string(const MemoryBreakdown& breakdown);
 std::ostream& operator<<(std::ostream& out, const MemoryBreakdown& breakdown);

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "tally/engine/core/bytes.h"
+#include "tally/engine/core/observer.h"
 #include "tally/engine/memory/breakdown.h"
 #include "tally/engine/memory/cuda_loader.h"
 #include "tally/engine/memory/drivers.h"
@@ -47,13 +48,12 @@ std::atomic<Runtime*>& slot_of(Device device) {
 
 // `unreserved` is what the limit and the driver still have to give.
 std::string why_out_of_memory(const MemoryBreakdown& parts, std::int64_t unreserved, std::int64_t bytes) {
-  constexpr std::int64_t large_part = 10;  // percent. With less to win, a remedy only moves the failure a little later
   const std::int64_t capacity = parts.reserved() + unreserved, unused = parts.cache + parts.fragmentation + unreserved;
   const auto percent = [&](std::int64_t part) { return std::lround(100.0 * double(part) / double(capacity)); };
   if (bytes > capacity) return "This is not fragmentation: the request alone is over the limit";
   if (bytes > unused) return "This is not fragmentation: too much is live";
   if (bytes <= unreserved) return "This is not fragmentation: the allocator's next segment does not fit";
-  if (percent(parts.fragmentation) >= large_part) {
+  if (is_fragmentation(bytes, parts.reserved(), parts.cache + parts.fragmentation, unreserved)) {
     return "This is fragmentation: enough is unused, but it lies in segments that live tensors pin";
   }
   return text("The device is full: live tensors take {}%, and the request {}%. Fragmentation is a small part, {}%",
@@ -69,12 +69,15 @@ std::string out_of_memory_message(const char* operation, Runtime& full, std::int
   const std::int64_t unreserved = std::min(limit ? *limit - parts.reserved() : INT64_MAX, on_card);
   const bool known = limit || card.total;
   const std::int64_t cached = parts.cache + parts.fragmentation, largest = full.allocator.stats().largest_free_block;
-  return text("[{}] out of memory on {}: asked for {}{}; {}. {} is cached{}, and the largest free block is {}{}. {}",
+  Observer* watcher = observer();
+  const std::string lines = watcher ? watcher->lines_at_refusal() : "";
+  return text("[{}] out of memory on {}: asked for {}{}. {} is cached{}, and the largest free block is {}{}. {}\n{}",
               operation, full.device, format_bytes(bytes), limit ? ", with a limit of " + format_bytes(*limit) : "",
-              parts, format_bytes(cached),
+              format_bytes(cached),
               known && unreserved > 0 ? text(", {} is unused in all", format_bytes(cached + unreserved)) : "",
               format_bytes(largest), largest < bytes ? "" : ", which is kept for other sizes",
-              known ? why_out_of_memory(parts, unreserved, bytes) : "The system refused more");
+              known ? why_out_of_memory(parts, unreserved, bytes) : "The system refused more",
+              lines.empty() ? text("  {}", parts) : lines);
 }
 
 }  // namespace

@@ -22,6 +22,15 @@ enum class Owner : std::uint8_t {
   hidden,  // PyTorch's, the standard library's and our own: a store there is put down to its caller
 };
 
+// The fields of a storage, as tallygrad.pytorch.Reader describes it.
+enum StorageField : std::uint8_t {
+  storage_identity,
+  storage_size,
+  storage_device,
+  storage_is_shared,
+  storage_is_resizable
+};
+
 class Host {
  public:
   // See tallygrad/pytorch.py and sources.py.
@@ -66,6 +75,7 @@ class Host {
   }
 
   nb::object reader, sources, tensor_type;
+  nb::object optimizer_type = reader.attr("optimizer_type");
   std::string standard_library = nb::cast<std::string>(sources.attr("standard"));  // its folder
   bool reads_saved_tensors = nb::cast<bool>(reader.attr("reads_saved_tensors"));
   bool collector_is_on = true;  // as the script has set it

@@ -70,7 +70,14 @@ NB_MODULE(_native, module) {
           "event",
           [](Watcher& watcher, int kind, nb::handle callee) { return watcher.event(static_cast<Event>(kind), callee); },
           nb::arg(), nb::arg().none())
-      .def("note_input", &Watcher::note_input)
+      .def(
+          "enter",
+          [](Watcher& watcher, int kind, nb::handle callee, nb::handle arguments) {
+            watcher.enter(static_cast<Event>(kind), callee, arguments);
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def("leave", [](Watcher& watcher, int kind) { watcher.leave(static_cast<Event>(kind)); })
+      .def("note_other_shortage", &Watcher::note_other_shortage)
       .def("watch_plain_loops", &Watcher::watch_plain_loops)
       .def("look", &Watcher::look)
       .def("close", &Watcher::close)
@@ -80,6 +87,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("steps", &Watcher::steps)
       .def_prop_ro("failure", &Watcher::failure)
       .def_rw("last_step", &Watcher::last_step)
+      .def_rw("has_finished", &Watcher::has_finished)
       .def_rw("is_spared", &Watcher::is_spared)
       .def_ro("roots", &Watcher::roots);
 

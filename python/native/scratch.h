@@ -1,28 +1,18 @@
 // Memory for one walk. It is mapped and unmapped whole, so the walk leaves no holes in the heap that it measures.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <array>
 #include <bitset>
 #include <cstdint>
 #include <memory_resource>
 #include <unordered_map>
 
+#include "tally/analysis/process/pages.h"
+
 namespace tally::python {
 
-class Pages : public std::pmr::memory_resource {
-  void* do_allocate(std::size_t bytes, std::size_t /*alignment*/) override {
-    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) throw std::bad_alloc();
-    return pages;
-  }
-  void do_deallocate(void* pages, std::size_t bytes, std::size_t /*alignment*/) override { munmap(pages, bytes); }
-  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-};
-
 struct Scratch {
-  Pages pages;
+  detail::Pages pages;
   std::pmr::monotonic_buffer_resource runs{1 << 20, &pages};
   std::pmr::unsynchronized_pool_resource pool{&runs};
 };

@@ -1,32 +1,37 @@
 // The readers of tensors, arrays and graph nodes. tallygrad/pytorch.py has the half that asks PyTorch.
+#include "peak_watch.h"
 #include "walk.h"
 
 namespace tally::python {
 namespace {
 
+using detail::Role;
+
 // A call into Python takes as long as walking this many plain objects.
 constexpr std::int64_t work_of_a_call = 60;
 
 enum TensorField : std::uint8_t { own_storages, viewed_bytes, is_parameter, has_history, gradient, hooks, base };
-enum StorageField : std::uint8_t { identity, size, device, is_shared };
 
 }  // namespace
 
 // Returns the bytes that are new.
-std::int64_t Walk::add_storages(PathId path, nb::handle storages) {
+std::int64_t Walk::add_storages(PathId path, nb::handle storages, Role role) {
   Tally& tally = paths[path].tally;
   std::int64_t added = 0;
   for (const nb::handle storage : storages) {
-    const void* address = PyLong_AsVoidPtr(nb::object(storage[int{identity}]).ptr());
+    const void* address = PyLong_AsVoidPtr(nb::object(storage[int{storage_identity}]).ptr());
     if (targets_.contains(address)) ways_to_targets.insert(path);
+    // What no variable of the script's reaches may well be a graph's, whose tensors keep their Python objects.
+    if (peak_watch && !storage[int{storage_is_resizable}].is_none())
+      peak_watch->found(storage, is_far_ && role == Role::other ? std::nullopt : std::optional(role));
     if (!storages_.insert(address)) continue;
-    const auto bytes = nb::cast<std::int64_t>(storage[int{size}]);
+    const auto bytes = nb::cast<std::int64_t>(storage[int{storage_size}]);
     added += bytes;
     ++blocks;
-    tally.shared += nb::cast<bool>(storage[int{is_shared}]);
-    if (storage[int{device}].is_none()) continue;
+    tally.shared += nb::cast<bool>(storage[int{storage_is_shared}]);
+    if (storage[int{storage_device}].is_none()) continue;
     tally.device_bytes += bytes;
-    bytes_by_device[nb::cast<std::string>(storage[int{device}])] += bytes;
+    bytes_by_device[nb::cast<std::string>(storage[int{storage_device}])] += bytes;
   }
   return added;
 }
@@ -50,6 +55,17 @@ bool Walk::skips(const Item& item) {
   return true;
 }
 
+bool Walk::is_in_an_optimizer(PathId path) {
+  static const nb::handle state = PyUnicode_InternFromString("state");
+  for (; path != no_path; path = paths[path].parent) {
+    const nb::handle scope = paths[path].scope;
+    if (paths[path].name.is(state) && scope.is_valid() && PyType_Check(scope.ptr()))
+      return PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(scope.ptr()),
+                              reinterpret_cast<PyTypeObject*>(host_.optimizer_type.ptr())) != 0;
+  }
+  return false;
+}
+
 void Walk::read_tensor(const Item& item) {
   Path& path = paths[item.path];
   const auto add_history = [&] {
@@ -64,7 +80,13 @@ void Walk::read_tensor(const Item& item) {
   const nb::object facts = host_.reader.attr("read_tensor")(item.object);
   if (!facts[int{gradient}].is_none()) kept_.emplace_back(facts[int{gradient}]);
   const Tally before = path.tally;
-  const std::int64_t added = add_storages(item.path, nb::object(facts[int{own_storages}])),
+  static const nb::handle grad = PyUnicode_InternFromString("grad"),
+                          backward_hooks = PyUnicode_InternFromString("_backward_hooks");
+  const Role role = nb::cast<bool>(facts[int{is_parameter}]) ? Role::parameters
+                    : path.name.is(grad)                     ? Role::gradients
+                    : is_in_an_optimizer(item.path)          ? Role::optimizer_state
+                                                             : Role::other;
+  const std::int64_t added = add_storages(item.path, nb::object(facts[int{own_storages}]), role),
                      viewed = nb::cast<std::int64_t>(facts[int{viewed_bytes}]);
   const Tally own = {.host_bytes = detail::bytes_of_a_tensor - shallow_bytes(item.object.ptr(), types.of(item.object)),
                      .tensors = 1,
@@ -80,11 +102,10 @@ void Walk::read_tensor(const Item& item) {
                              .device_bytes = path.tally.device_bytes > before.device_bytes ? shown : 0,
                              .shared = path.tally.shared - before.shared};
   }
-  static const nb::handle grad = PyUnicode_InternFromString("grad"),
-                          backward_hooks = PyUnicode_InternFromString("_backward_hooks");
-  (nb::cast<bool>(facts[int{is_parameter}]) ? parts.parameters
-   : path.name.is(grad)                     ? parts.gradients
-                                            : parts.other_tensors) += added;
+  (role == Role::parameters        ? parts.parameters
+   : role == Role::gradients       ? parts.gradients
+   : role == Role::optimizer_state ? parts.optimizer_state
+                                   : parts.other_tensors) += added;
   if (nb::cast<bool>(facts[int{has_history}]) && with_history_.insert(item.object.ptr())) add_history();
   account_for(nb::object(facts[int{base}]));
   reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}},
@@ -100,7 +121,8 @@ void Walk::read_array(const Item& item) {
   if (skips(item)) return;
   work += work_of_a_call;
   const nb::object facts = host_.reader.attr("read_array")(item.object), tensor = facts[2];
-  const std::int64_t added = add_storages(item.path, nb::object(facts[0])), viewed = nb::cast<std::int64_t>(facts[1]);
+  const std::int64_t added = add_storages(item.path, nb::object(facts[0]), Role::other),
+                     viewed = nb::cast<std::int64_t>(facts[1]);
   const auto tally_of = [&](std::int64_t bytes) {
     return tensor.is_none() ? Tally{.arrays = 1, .array_bytes = bytes}
                             : Tally{.host_bytes = detail::bytes_of_a_tensor, .tensors = 1, .tensor_bytes = bytes};
@@ -121,7 +143,7 @@ void Walk::read_node(PathId path, nb::handle saved, nb::handle context) {
   Tally own = {.objects = 1, .host_bytes = detail::bytes_of_a_node, .nodes = 1};
   for (const nb::handle each : saved) {
     account_for(nb::object(each[0]));
-    own.tensor_bytes += add_storages(path, nb::object(each[1]));
+    own.tensor_bytes += add_storages(path, nb::object(each[1]), Role::saved_for_backward);
   }
   parts.saved_for_backward += own.tensor_bytes;
   paths[path].tally += own;

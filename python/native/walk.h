@@ -5,9 +5,12 @@
 #include <unordered_set>
 
 #include "graphs.h"
+#include "tally/analysis/peak/peak.h"
 #include "tally/engine/memory/breakdown.h"
 
 namespace tally::python {
+
+class PeakWatch;
 
 class Walk {
  public:
@@ -29,6 +32,7 @@ class Walk {
   std::int64_t work = 0;                      // in plain objects, or their like in time
   std::map<PathId, std::vector<Spot>> spots;  // besides each path's first
   std::set<PathId> ways_to_targets;
+  PeakWatch* peak_watch = nullptr;  // which is told the role of each storage
 
  private:
   struct Item {
@@ -69,7 +73,8 @@ class Walk {
   void read_array(const Item& item);
   void read_node(PathId path, nb::handle saved, nb::handle context);
   bool skips(const Item& item);
-  std::int64_t add_storages(PathId path, nb::handle storages);
+  std::int64_t add_storages(PathId path, nb::handle storages, detail::Role role);
+  bool is_in_an_optimizer(PathId path);
   void account_for(nb::handle tensor);
 
   Host& host_;

@@ -20,12 +20,31 @@ namespace tally::python {
 
 using detail::Look, detail::Meters, detail::Rise, detail::text;
 
+namespace {
+
+// A script that is about to run out of memory may leave none for a walk. That is no fault of the watcher's.
+bool has_room_for(const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_MemoryError)) throw;
+    return false;
+  }
+}
+
+}  // namespace
+
 Watcher::Watcher(nb::object reader, nb::object sources, detail::Tolerance tolerance)
     : host_(std::move(reader), std::move(sources)),
       tolerance_(std::move(tolerance)),
       run_{detail::Schedule()},
       tracer_(host_, [this](const std::exception& error) { fail(error); }) {
   restart();
+  const Quiet quiet;
+  peak_watch_.start();
 }
 
 void Watcher::restart() {
@@ -43,14 +62,21 @@ void Watcher::watch_plain_loops(nb::object after_round) {
 }
 
 void Watcher::close() {
+  stop_judging();
+  peak_watch_.stop();
+}
+
+// The ledger needs no walk, and can still say why memory ran out.
+void Watcher::stop_judging() {
   is_closed_ = true;
   tracer_.stop();
+  reserve_.release();
   roots.clear();
 }
 
 void Watcher::fail(const std::exception& error) {
   if (failure_.empty()) failure_ = error.what();
-  close();
+  stop_judging();
 }
 
 // A thread waits for another that is in the watcher, so that no step is lost.
@@ -83,6 +109,7 @@ bool Watcher::event(Event kind, nb::handle module) {
     const Quiet quiet;
     tracer_.stop();
     restart();
+    peak_watch_.count_steps_anew();
   }
   run_.recording.backwards += kind == Event::backward || kind == Event::manual;  // which may well have one
   if (!first_thread_) first_thread_ = PyThreadState_Get();
@@ -95,6 +122,15 @@ bool Watcher::event(Event kind, nb::handle module) {
   return tick(kind, key) && (run_.has_news || is_closed_ || steps() >= last_step);
 }
 
+void Watcher::enter(Event kind, nb::handle callee, nb::handle arguments) {
+  if (is_closed_ || Quiet::is_active() || Pause::is_shut_out()) return;
+  if (kind == Event::module) note_input(arguments);
+  if (kind == Event::backward) return peak_watch_.enter(kind, callee, arguments);
+  if (kind == Event::module && !is_spared && takes_its_turn())
+    guarded([&] { peak_watch_.enter(kind, callee, arguments); });
+}
+
+// The first tensor that a step passes to a module tells a longer batch from a leak.
 void Watcher::note_input(nb::handle arguments) {
   if (run_.input || !run_.schedule.may_capture_next() || is_closed_ || busy_thread_ || Quiet::is_active() ||
       Pause::is_shut_out())
@@ -110,6 +146,7 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
     return false;
   if (!tracer_.parent.is_valid()) tracer_.parent = nb::find(this);
   const std::int64_t step = ++run_.recording.steps;
+  peak_watch_.step_ends();
   if (step == 1) run_.started = std::chrono::steady_clock::now();
   detail::Schedule& schedule = run_.schedule;
   schedule.begin_step(step, key);
@@ -136,13 +173,24 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
 
 void Watcher::look(bool is_last, nb::handle frames) {
   const std::vector<Look>& looks = run_.recording.looks;
-  if (!takes_its_turn() || is_closed_ || looks.empty()) return;
+  if (!takes_its_turn() || is_closed_) return;
+  if (is_last) reserve_.release();
+  if (looks.empty()) return is_spared || !is_last ? void() : guarded([&] { find_roles(frames); });
   if (!is_last && looks.back().step == steps()) {
     if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true)) return;
     run_.recording.drop_last_look();
   }
   run_.recording.is_cut_short = is_preparing_ && tracer_.has_lost_count;
   guarded([&] { capture(true, is_last, frames); });
+}
+
+// A script with no steps has no capture, but its peak still needs a walk.
+void Watcher::find_roles(nb::handle frames) {
+  const Pause pause(host_, std::chrono::seconds(1));
+  if (!pause.holds()) return;
+  Walk walk(host_, run_.capturer.graphs);
+  walk.peak_watch = &peak_watch_;
+  has_room_for([&] { walk.from_the_script(roots, frames); });
 }
 
 // It visits each of Python's pools, which takes a millisecond. Between captures, resident memory stands in for it.
@@ -156,15 +204,15 @@ Meters Watcher::read_meters() {
   Meters meters = detail::read_meters();
   meters.tensors = Py_REFCNT(host_.tensor_type.ptr());  // each holds a reference to its class
   if (meters.heap_used) *meters.heap_used -= run_.own_heap;
-  if (meters.resident) *meters.resident -= run_.own_resident;
+  if (meters.resident) *meters.resident -= run_.own_resident + peak_watch_.own_bytes();
   if (const nb::object bytes = host_.reader.attr("cuda_bytes")(); !bytes.is_none())
     meters.device = nb::cast<std::int64_t>(bytes);
   return meters;
 }
 
 // Walks, has the judge look at the result, and starts to trace its suspects. Returns the work that the script's part
-// took.
-std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
+// took, or nothing if there was no memory for the walk.
+std::optional<std::int64_t> Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   detail::Recording& recording = run_.recording;
   std::unordered_set<PathKey> traced;
   for (const Rise& rise : run_.verdict.suspects) {
@@ -174,7 +222,8 @@ std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   }
 
   Walk walk(host_, run_.capturer.graphs, std::move(traced));
-  walk.from_the_script(roots, frames);
+  walk.peak_watch = &peak_watch_;
+  if (!has_room_for([&] { walk.from_the_script(roots, frames); })) return {};
   for (PathId id = 0; id < walk.paths.size(); ++id) look.reached += walk.paths[id].tally;
   // Reading a graph makes objects for what it has saved, and those count on both sides.
   look.reached_tensors = walk.tensors - (Py_REFCNT(host_.tensor_type.ptr()) - look.meters.tensors.value_or(0));
@@ -192,7 +241,8 @@ std::int64_t Watcher::walk_into(Look& look, bool is_final, nb::handle frames) {
   const std::int64_t work = walk.work;
 
   look.is_whole = run_.schedule.wants_whole(look, host_.collector_is_on, is_final);
-  if (look.is_whole) walk.from_the_rest();
+  if (look.is_whole && !has_room_for([&] { walk.from_the_rest(); })) return {};
+  peak_watch_.walk_ends();
   for (PathId id = 0; id < walk.paths.size(); ++id) {
     const Tally& tally = walk.paths[id].tally;
     if (walk.paths[id].is_far) look.far_tensor_bytes += tally.tensor_bytes + tally.array_bytes - tally.device_bytes;
@@ -226,7 +276,10 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   look.meters.blocks = read_blocks();
   recording.shows_saved_tensors = host_.reads_saved_tensors;
   recording.collector_is_on = host_.collector_is_on;
-  detail::Schedule::Outcome outcome = {.work = walk_into(look, is_final, frames)};
+  const std::optional<std::int64_t> work = walk_into(look, is_final, frames);
+  run_.has_no_room = !work;
+  if (!work) return void(run_.retry_at = steps() + steps() / 4);
+  detail::Schedule::Outcome outcome = {.work = *work};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) {
     recording.limit = detail::nearest_limit();
     recording.most_descriptors = sysconf(_SC_OPEN_MAX);
@@ -284,11 +337,17 @@ std::vector<std::string> Watcher::unwatched() const {
   if (run_.recording.is_cut_short)
     parts.push_back(text("the steps after {}, since the loop calls no module, loader or backward", steps()));
   if (run_.missed > 0) parts.emplace_back("the last steps, since another thread never left native code");
+  if (run_.has_no_room) parts.emplace_back("the last steps, since there was no memory left to look at them");
   return parts;
 }
 
 detail::Account Watcher::account() {
-  if (takes_its_turn()) guarded([&] { guess_stores(); });
+  if (takes_its_turn()) {
+    guarded([&] {
+      guess_stores();
+      if (!is_spared || peak_watch_.has_refusal()) peaks_ = peak_watch_.read(has_finished);
+    });
+  }
   run_.has_news = false;
   const bool is_judged = run_.verdict.suspects.empty() && !run_.recording.looks.empty() &&
                          run_.recording.looks.back().step >= steps() && run_.recording.copies.empty();
@@ -303,9 +362,10 @@ detail::Account Watcher::account() {
                                                      : Steps::of_a_model;
   for (detail::Account::Charge& each : account.charges) each.is_certain &= !is_preparing_;
   account.points = run_.points;
+  account.peaks = peaks_;
   account.unwatched = unwatched();
   account.has_failed = !failure_.empty();
-  if ((account.has_failed || run_.missed > 0) && account.charges.empty())
+  if ((account.has_failed || run_.missed > 0 || run_.has_no_room) && account.charges.empty())
     account.judgement.verdict = GrowthVerdict::inconclusive;
   for (const auto& [device, bytes] : run_.bytes_by_device)
     account.judgement.notes.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));

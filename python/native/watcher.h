@@ -7,6 +7,8 @@
 #include "capture.h"
 #include "clock.h"
 #include "line_tracer.h"
+#include "peak_watch.h"
+#include "reserve.h"
 #include "rounds.h"
 #include "tally/analysis/balance/alarm.h"
 #include "tally/analysis/balance/schedule.h"
@@ -21,13 +23,15 @@ class Watcher {
 
   // Returns whether the event ended a step that has news, or the last step, or the watch.
   bool event(Event kind, nb::handle module);
-  // The first tensor that a step passes to a module tells a longer batch from a leak.
-  void note_input(nb::handle arguments);
+  // Round the call that is an event, even where the script marks its own steps.
+  void enter(Event kind, nb::handle callee, nb::handle arguments);
+  void leave(Event kind) { peak_watch_.leave(kind); }
   // Until the first event, each loop of the user's counts as one, and `after_round` is called when there is news.
   void watch_plain_loops(nb::object after_round);
   // Captures now. `is_last` if the script has ended, with the frames of its exception.
   void look(bool is_last, nb::handle frames);
   void close();
+  void note_other_shortage() { peak_watch_.note_other_shortage(); }
 
   std::int64_t steps() const { return run_.recording.steps; }
   const std::string& failure() const { return failure_; }
@@ -36,8 +40,9 @@ class Watcher {
   detail::Account account();
   std::string recording() const { return to_json(run_.recording); }
 
-  nb::dict roots;          // the script's own objects that none of its variables need lead to
-  bool is_spared = false;  // from captures, until it grows or runs a backward
+  nb::dict roots;             // the script's own objects that none of its variables need lead to
+  bool is_spared = false;     // from captures, until it grows or runs a backward
+  bool has_finished = false;  // the script has, with no error
   std::int64_t last_step = INT64_MAX;
 
  private:
@@ -53,13 +58,16 @@ class Watcher {
     std::chrono::steady_clock::time_point started = {};
     std::int64_t own_heap = 0, own_resident = 0, own_blocks = 0;
     std::optional<std::int64_t> input = {};
-    bool has_news = false;
+    bool has_news = false, has_no_room = false;
     std::int64_t missed = 0, retry_at = 0;  // captures in a row for which the other threads did not pause
     std::vector<detail::Account::Point> points = {};
     std::map<std::string, std::int64_t> bytes_by_device = {};
   };
 
   void restart();
+  void stop_judging();
+  void note_input(nb::handle arguments);
+  void find_roles(nb::handle frames);
   bool tick(Event kind, std::uint64_t key);
   bool takes_its_turn() const;
   void guarded(const std::function<void()>& work);
@@ -67,7 +75,7 @@ class Watcher {
   std::int64_t read_blocks() const;
   detail::Meters read_meters();
   void capture(bool is_final, bool is_last, nb::handle frames);
-  std::int64_t walk_into(detail::Look& look, bool is_final, nb::handle frames);
+  std::optional<std::int64_t> walk_into(detail::Look& look, bool is_final, nb::handle frames);
   void guess_stores();
   std::vector<std::string> unwatched() const;
 
@@ -76,6 +84,9 @@ class Watcher {
   Run run_;
   LineTracer tracer_;
   Rounds rounds_;
+  Reserve reserve_;
+  PeakWatch peak_watch_{host_};
+  detail::Peaks peaks_;
   PyThreadState* first_thread_ = nullptr;  // to have an event
   std::string failure_;
   PyThreadState* busy_thread_ = nullptr;

@@ -30,7 +30,8 @@ class Listener:
         self.nesting = Nesting()
         self.event: Callable[[int, object], bool] = lambda kind, callee: False
         self.after_step: Callable[[], None] = lambda: None
-        self.note_input: Callable[[Any], None] = lambda arguments: None
+        self.enter: Callable[[int, object, Any], None] = lambda kind, callee, arguments: None
+        self.leave: Callable[[int], None] = lambda kind: None
         self.note_fetcher: Callable[[Any], None] = lambda fetcher: None
 
 
@@ -70,13 +71,13 @@ def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str
             # Before a forward and after a backward, the least of a step's own memory is alive.
             if kind != Event.BACKWARD and listener.event(kind, args[0]):
                 listener.after_step()
-            if kind == Event.MODULE:
-                listener.note_input((*args, *kwargs.values()))
             nesting.inside = True
             try:
+                listener.enter(kind, args[0] if args else None, (*args, *kwargs.values()))
                 result = call(*args, **kwargs)
             finally:
                 nesting.inside = False
+                listener.leave(kind)
             if kind == Event.BACKWARD and listener.event(kind, None):
                 listener.after_step()
             return result
@@ -90,41 +91,54 @@ def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str
     replace(owner, name, wrapper)
 
 
-class Inputs:
-    """Tells the watchers of loops that mark their own steps what is passed to a module, while there are any."""
-
-    def __init__(self) -> None:
-        self.watchers: tuple[_native.Watcher, ...] = ()
-        self.wrapper: Any = None
-
-    def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
-        if self.wrapper is None:
-            listener = Listener()
-            listener.note_input = self.tell
-            mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")
-            self.wrapper = torch.nn.Module.__call__
-        self.watchers += (watcher,)
-
-    def remove(self, torch: ModuleType, watcher: _native.Watcher) -> None:
-        self.watchers = tuple(each for each in self.watchers if each is not watcher)
-        if not self.watchers and torch.nn.Module.__call__ is self.wrapper:  # another's wrapper may have come on top
-            torch.nn.Module.__call__, self.wrapper = self.wrapper.__wrapped__, None
-
-    def tell(self, arguments: Any) -> None:
-        for watcher in self.watchers:
-            watcher.note_input(arguments)
-
-
-inputs = Inputs()
-
-
-def install(torch: ModuleType, listener: Listener) -> None:
+def mark_training(torch: ModuleType, listener: Listener) -> list[tuple[Any, str, Any]]:
+    """Returns each wrapper, with its place."""
     builtins = sys.modules.get("torch.jit._builtins")
     for name in ("backward", "grad"):
         mark(torch, listener, Event.BACKWARD, torch.autograd, name)
         if hasattr(builtins, "_register_builtin"):  # TorchScript knows these by their identity
             builtins._register_builtin(getattr(torch.autograd, name), f"aten::{name}")  # type: ignore[union-attr]
     mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")
+    places = [(torch.autograd, "backward"), (torch.autograd, "grad"), (torch.nn.Module, "__call__")]
+    return [(owner, name, getattr(owner, name)) for owner, name in places]
+
+
+class Calls:
+    """Tells the watchers of loops that mark their own steps of each module and backward, while there are any."""
+
+    def __init__(self) -> None:
+        self.watchers: tuple[_native.Watcher, ...] = ()
+        self.wrappers: list[tuple[Any, str, Any]] = []
+
+    def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
+        if not self.wrappers:
+            listener = Listener()
+            listener.enter, listener.leave = self.enter, self.leave
+            self.wrappers = mark_training(torch, listener)
+        self.watchers += (watcher,)
+
+    def remove(self, watcher: _native.Watcher) -> None:
+        self.watchers = tuple(each for each in self.watchers if each is not watcher)
+        # Another's wrapper may have come on top.
+        if not self.watchers and all(getattr(owner, name) is wrapper for owner, name, wrapper in self.wrappers):
+            for owner, name, wrapper in self.wrappers:
+                setattr(owner, name, wrapper.__wrapped__)
+            self.wrappers = []
+
+    def enter(self, kind: int, callee: object, arguments: Any) -> None:
+        for watcher in self.watchers:
+            watcher.enter(kind, callee, arguments)
+
+    def leave(self, kind: int) -> None:
+        for watcher in self.watchers:
+            watcher.leave(kind)
+
+
+calls = Calls()
+
+
+def install(torch: ModuleType, listener: Listener) -> None:
+    mark_training(torch, listener)
     mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
     fetch = torch.utils.data._utils.fetch
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):

@@ -35,8 +35,8 @@ class GrowthMonitor:
         torch = importlib.import_module("torch")
         self._reader = Reader(torch)
         self._watcher = _native.Watcher(self._reader, Sources(torch, False), float(allowed_bytes_per_step), [], True)
-        clocks.inputs.add(torch, self._watcher)
-        self._stop = weakref.finalize(self, clocks.inputs.remove, torch, self._watcher)
+        clocks.calls.add(torch, self._watcher)
+        self._stop = weakref.finalize(self, clocks.calls.remove, self._watcher)
 
     def step(self) -> None:
         self._watcher.event(clocks.Event.MANUAL, None)

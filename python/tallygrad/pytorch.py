@@ -1,6 +1,7 @@
 """Reads PyTorch's objects for the native walk, without changing them or running any of the script's code."""
 
 import contextlib
+import itertools
 import mmap
 from types import ModuleType
 from typing import Any
@@ -9,7 +10,8 @@ from . import _native
 
 Tensor = Any
 Node = Any
-Storage = tuple[int, int, str | None, bool]  # as `StorageField` in native/tensors.cpp
+Storage = tuple[int, int, str | None, bool, bool | None]  # as `StorageField` in native/host.h
+MOST_INPUTS = 64
 SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
@@ -25,6 +27,8 @@ class Reader:
     def __init__(self, torch: ModuleType) -> None:
         self.torch = torch
         self.tensor_type, self.parameter_type = torch.Tensor, torch.nn.Parameter
+        self.module_type, self.optimizer_type = torch.nn.Module, torch.optim.Optimizer
+        self.module_call = torch.nn.Module._wrapped_call_impl.__code__
         # A subclass or a mode would otherwise see, and might change, what we read.
         self.unhooked = torch._C.DisableTorchFunction
         self.is_tracing = torch._C._is_tracing  # a jit trace would record what we read
@@ -48,9 +52,9 @@ class Reader:
                 if type(tensor) is not self.tensor_type:  # it may be the compiler's stand-in, with symbols for sizes
                     storages = [each for each in storages if each.device.type != "meta" and type(each.nbytes()) is int]
                 if tensor.is_cpu:
-                    return [(each._cdata, each.nbytes(), None, each.is_shared()) for each in storages]
-                device = str(tensor.device)
-                return [] if tensor.is_meta else [(each._cdata, each.nbytes(), device, False) for each in storages]
+                    return [(each._cdata, each.nbytes(), None, each.is_shared(), each.resizable()) for each in storages]
+                device, storages = str(tensor.device), [] if tensor.is_meta else storages
+                return [(each._cdata, each.nbytes(), device, False, each.resizable()) for each in storages]
             except (RuntimeError, NotImplementedError):
                 return []
 
@@ -61,6 +65,45 @@ class Reader:
                 return sum(size for part in self.parts_of(tensor) if type(size := part.nbytes) is int)
             except (RuntimeError, NotImplementedError):
                 return 0
+
+    def probe(self) -> tuple[Tensor, int, int, int]:
+        """A new tensor, with the addresses of its C++ object, of its storage's and of its memory."""
+        with self.unhooked(), self.torch._C._DisableTorchDispatch():
+            tensor = self.torch.empty(1, device="cpu")
+            return tensor, tensor._cdata, tensor.untyped_storage()._cdata, tensor.data_ptr()
+
+    def modules_in(self, model: object) -> list[tuple[object, str, list[Storage]]]:
+        """Each with its name, and the storages of its own parameters."""
+        found, met, waiting = [], {id(model)}, [(model, "")]
+        for module, path in waiting:
+            own = _native.attributes_of(module)
+            members = [each for name in ("_parameters", "_modules") if isinstance(each := own.get(name), dict)]
+            storages = []
+            for name, member in [item for each in members for item in dict.items(each)]:
+                if issubclass(type(member), self.tensor_type):
+                    storages += self.storages_of(member)
+                elif issubclass(type(member), self.module_type) and id(member) not in met:
+                    met.add(id(member))
+                    waiting.append((member, f"{path}.{name}".removeprefix(".")))
+            found.append((module, path or type(module).__name__, storages))
+        return found
+
+    def inputs_among(self, arguments: tuple[Any, ...]) -> list[tuple[int, int]]:
+        """The tensors, alone or in a short list or dictionary: the address of each one's C++ object, and its size."""
+        inputs = []
+        for argument in arguments:
+            items = (
+                argument.values()
+                if type(argument) is dict
+                else argument
+                if type(argument) in (list, tuple)
+                else [argument]
+            )
+            for each in list(itertools.islice(items, MOST_INPUTS)):
+                if issubclass(type(each), self.tensor_type):
+                    with self.unhooked():
+                        inputs.append((each._cdata, self.size_of(each)))
+        return inputs
 
     def read_tensor(self, tensor: Tensor) -> tuple[list[Storage], int, bool, bool, Tensor, object, Tensor]:
         """In the order of `TensorField` in native/tensors.cpp."""
@@ -91,7 +134,7 @@ class Reader:
             owner = base
         if issubclass(type(base), self.tensor_type):
             return self.storages_of(base), size(array), base
-        return [] if type(base) is mmap.mmap else [(id(owner), size(owner), None, False)], size(array), None
+        return [] if type(base) is mmap.mmap else [(id(owner), size(owner), None, False, None)], size(array), None
 
     def objects_in(self, array: Any) -> list[object]:
         """What an array of objects holds, as a DataFrame's column may."""

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
 from . import _native, clocks, copies
@@ -79,7 +79,7 @@ class Session:
             self.reader, self.sources, float(settings.allowed_bytes_per_step), settings.ignored, False
         )
         watcher.last_step = min(settings.steps or sys.maxsize, sys.maxsize)
-        self.listener.event, self.listener.note_input = watcher.event, watcher.note_input
+        self.listener.event, self.listener.enter, self.listener.leave = watcher.event, watcher.enter, watcher.leave
         self.worker: int | None = None
         self.copies: copies.Copies | None = None
         self.has_ended = self.had_findings = False
@@ -218,13 +218,18 @@ class Session:
             self.end(is_last=False, stopped=who)
         self.stopper.stop()
 
-    def end(self, ending: TracebackType | None = None, is_last: bool = True, **news: object) -> None:
+    def end(self, error: BaseException | None = None, is_last: bool = True, **news: object) -> None:
         """The frames of an exception still have their variables."""
         if not self.watcher or self.has_ended:
             return
         self.has_ended = True
+        self.watcher.has_finished = is_last and error is None and self.is_root
+        if isinstance(error, MemoryError):
+            self.watcher.note_other_shortage()
         with contextlib.suppress(KeyboardInterrupt):
-            self.watcher.look(is_last, [frame for frame, _ in traceback.walk_tb(ending)])
+            self.watcher.look(
+                is_last, [frame for frame, _ in traceback.walk_tb(None if error is None else error.__traceback__)]
+            )
         self.watcher.close()
         self.tell(**news)
         if self.is_root:
@@ -236,4 +241,4 @@ def join(torch: ModuleType) -> None:
     if Session.current is None and SETTINGS in os.environ:
         session = Session(Settings(**json.loads(os.environ[SETTINGS])))
         session.start(torch)
-        atexit.register(lambda: session.end(getattr(sys, "last_traceback", None)))
+        atexit.register(lambda: session.end(getattr(sys, "last_value", None)))

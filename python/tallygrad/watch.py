@@ -40,14 +40,15 @@ def run_script(request: Request, settings: Settings) -> object:
     hooks.follow_children()
     hooks.AfterImport("torch", session.start)
     status: object = None
-    ending, is_interrupted = None, False
+    ending: BaseException | None = None
+    is_interrupted = False
     try:
         launch.run(request.target, request.arguments, request.is_module)
     except SystemExit as end:
-        status, ending = end.code, end.__traceback__
+        status, ending = end.code, end
     except BaseException as error:
         sys.excepthook(type(error), launch.without_our_frames(error), error.__traceback__)
-        status, ending, is_interrupted = 1, error.__traceback__, isinstance(error, KeyboardInterrupt)
+        status, ending, is_interrupted = 1, error, isinstance(error, KeyboardInterrupt)
     # The training may be in a thread, which Python waits for even after sys.exit().
     if ending is None or (not status and any(not each.daemon for each in threading.enumerate()[1:])):
         ending = None

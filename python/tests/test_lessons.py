@@ -11,7 +11,7 @@ PATTERN = r"^## (\S+)\n.*?\*\*Cause\.\*\* (?:`([a-z][a-z-]*)`)?.*?```diff\n(.*?)
 LESSONS = {name: (cause, diff) for name, cause, diff in re.findall(PATTERN, TEXT, re.DOTALL | re.MULTILINE)}
 # conv-backward leaks only with a cuDNN that is gone, and fragmentation asks for gibibytes and has no loop.
 LEAKING = [name for name, (cause, _) in LESSONS.items() if cause and name != "conv-backward"]
-SOUND = ["conv-backward", "transposed-conv", "warm-up", "checkpointing"]
+SOUND = ["conv-backward", "transposed-conv", "warm-up", "checkpointing", "validation-peak"]
 RAMPS = ["epoch-total"]
 
 
@@ -51,3 +51,9 @@ def test_the_allowance_covers_the_cache_and_not_its_graphs(project):
     leaky, fixed = snippets("kv-cache")
     assert [each["cause"] for each in project.watch(leaky, *allowance("kv-cache")).report["findings"]] == ["history"]
     assert [each["cause"] for each in project.watch(fixed).report["findings"]] == ["kept-tensors"]
+
+
+def test_the_validation_gets_the_advice_that_fixes_it(project):
+    leaky, fixed = (project.watch(side).report["peak"] for side in snippets("validation-peak"))
+    assert leaky["advice"][0]["kind"] == "no_grad"
+    assert leaky["bytes"] - fixed["bytes"] == pytest.approx(leaky["advice"][0]["bytes"], rel=0.1)

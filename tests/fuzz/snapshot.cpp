@@ -22,12 +22,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   fuzz::require(verdict_page(verdicts).empty() == verdicts.empty(), "a page can be drawn");
   for (const Verdict& verdict : verdicts) {
     const Usage& usage = verdict.usage;
+    const tally::detail::Peak peak = verdict.peaks.highest.value_or(tally::detail::Peak());
     std::int64_t explained = 0;
-    for (const LineTotal& total : usage.peak_lines) explained += total.bytes;
-    fuzz::require(explained == usage.peak.requested, "the peak's lines add up to it");
+    for (const auto& total : peak.lines) explained += total.bytes;
+    fuzz::require(peak.bytes == usage.peak.requested &&
+                      (explained == peak.bytes || peak.lines.size() == tally::detail::most_lines),
+                  "the peak's lines add up to it");
     fuzz::require(usage.live + usage.cached <= usage.reserved, "blocks lie within segments");
-    for (const LineTotal& total : verdict.growth.lines) {
-      fuzz::require(total.blocks > 0 && !sites.describe(total.stack).empty(), "a line that grows has survivors");
+    for (const auto& total : verdict.growth.lines) {
+      fuzz::require(total.blocks > 0 && !(total.origin.frames.empty() && total.origin.instead.empty()),
+                    "a line that grows has survivors");
     }
     fuzz::require(!replay(verdict.device, verdict.lifetimes).failure, "without a limit, a replay goes to the end");
     const Replay limited = replay(verdict.device, verdict.lifetimes, 1 << 24);

@@ -146,3 +146,12 @@ TEST_CASE("every scenario has a whole lesson, which is the one that its finding 
   }
   CHECK_ERROR(detail::lesson_text("nothing"), "## nothing");
 }
+
+TEST_CASE("validation-peak runs out of memory in its first validation, unless gradients are off", "[lessons]") {
+  const Result leaky = run("validation-peak", {.device = "meta:30"}),
+               fixed = run("validation-peak", {.leaky = false, .device = "meta:30"});
+  CHECK((leaky.as_expected && fixed.as_expected));
+  CHECK(leaky.out_of_memory_step == 6);
+  CHECK(noted(leaky, "saved for backward 9,216 MiB"));
+  CHECK_FALSE(fixed.out_of_memory_step);
+}

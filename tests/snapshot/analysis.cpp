@@ -12,7 +12,7 @@ std::string line_among(const std::vector<Frame>& frames) {
   Program program;
   program.allocate(4, frames);
   const Judged judged = program.judged();
-  return judged.sites.describe(judged.usage.peak_lines.at(0).stack);
+  return described(judged.peak.lines.at(0));
 }
 
 const Frame module_call = {"/site-packages/torch/nn/modules/module.py", "_call_impl", 3};
@@ -75,7 +75,7 @@ TEST_CASE("the peak, the end and their lines are exact, even if the trace starts
   CHECK(std::cmp_equal(usage.levels[0].reserved, (warm ? 32 * mebibyte : 0)));
   CHECK(usage.peak.requested == 70 * mebibyte + 1000);
   CHECK(usage.peak.reserved == 72 * mebibyte);
-  CHECK(judged.sites.describe(usage.peak_lines.at(0).stack) == "train.py:3  main");
+  CHECK(described(judged.peak.lines.at(0)) == "train.py:3  main");
   CHECK(usage.live == 1000);
   CHECK(usage.cached == 72 * mebibyte - 1024);
   CHECK(usage.fragmented == 2 * mebibyte - 1024);

@@ -34,7 +34,7 @@ expect 2 'expected a meta device for expandable_segments' tally run warm-up --al
 expect 0 'out of memory at step' \
   tally run batchnorm-double-backward --variant leaky --device meta --memory-limit 60MiB --steps 99 --snapshot b.json
 gzip b.json
-expect 0 'GROWS.*and ran out of memory.*ran out +event' tally snapshot b.json.gz
+expect 0 'out of memory on meta in step [0-9]+, asking for .*A leak is to blame: it GROWS.*asked at .*\.cpp:.*alive' tally snapshot b.json.gz
 
 echo '{"segments": [{"address": 4096, "total_size": 512, "is_expandable": true}]}' >c.json
 expect 0 'trace +none.*cannot tell.*_record_memory_history.*declined: .*no trace' tally snapshot c.json --replay
@@ -48,7 +48,7 @@ expect 0 '^[^[]*"fits":null[^[]*\[.*"unmodelled":"backend"' tally snapshot c.jso
 expect 0 '^[^[]*"fits":false' tally snapshot c.json --memory-limit 1MiB --json
 expect 0 'end +unknown: the file lists no segments' tally snapshot c.json
 echo '{"device_traces": [[{"action": "oom", "size": 8000000000}, '"$alloc]]}" >c.json
-expect 0 'recovered from running out.*limit +fits' tally snapshot c.json --memory-limit 1GiB
+expect 0 'out of memory.*but it went on.*limit +fits' tally snapshot c.json --memory-limit 1GiB
 echo '{"device_traces": [['"$alloc,$alloc,$alloc,$alloc,$alloc,$alloc]]}" >c.json
 expect 0 'trace is incomplete.*skip_actions.*limit +cannot tell' tally snapshot c.json --memory-limit 1GiB
 expect 0 '"grows":null.*"complete":false' tally snapshot c.json --json
@@ -69,10 +69,10 @@ block() {
     {"filename": "/tmp/ipykernel_1/2.py", "name": "<module>", "line": 4}]}'
 }
 echo "{\"device_traces\": [[$(block 4096 1024 7), $(block 8192 2048 8), $(block 16384 2048 7)]]}" >d.json
-expect 0 '5 KiB in 3 blocks +/tmp/ipykernel_1/2.py:4.*of which +3 KiB in 2 blocks +lib/net.py:7  attend.*2 KiB in 1 block +lib/net.py:8' \
+expect 0 '5 KiB +2.py:4.*in 3 blocks.*of which +3 KiB +net.py:7 +attend +in 2 blocks.*2 KiB +net.py:8' \
   tally snapshot d.json --report d.html
-expect 0 '"kinds":\["2.py:4 [^"]* net.py:7","2.py:4 [^"]* net.py:8"' cat d.html
-expect 0 '"parts":\[3072,2048,0\]' cat d.html
+expect 0 '"rows":.*2.py:4.*of which +3 KiB +net.py:7.*2 KiB +net.py:8' cat d.html
+expect 0 '"parts":\[5120,0\]' cat d.html
 expect 0 '"library_lines":\[\{"file":"/env/site-packages/lib/net.py","line":7,"name":"attend","bytes":3072' tally snapshot d.json --json
 
 echo '{"segments": [], "device_traces": [[]]}' >d.json

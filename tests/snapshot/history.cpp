@@ -63,7 +63,7 @@ TEST_CASE("the oldest entries go first, and live blocks keep their lines", "[his
   for (int i = 0; i < 50; ++i) zeros({10}, {.device = last_device});
   const Judged judged = recording.judged();
   CHECK(judged.device.events.size() == 15);  // a free is two events
-  CHECK(contains(judged.sites.describe(judged.usage.live_lines.at(0).stack), "const Tensor old"));
+  CHECK(contains(described(judged.usage.live_lines.at(0)), "const Tensor old"));
   CHECK(replay(judged.device, judged.lifetimes).matched == 5);
   CHECK_ERROR(record_memory_history({.max_entries = 0}), "max_entries of 1 or more");
   CHECK_ERROR(dump_snapshot(recording.folder.path()), "got a folder");
@@ -114,7 +114,7 @@ TEST_CASE("read back, each scenario whose tensors leak grows at the line that al
       std::string growing;
       for (const DeviceHistory& device : snapshot.devices) {
         const Growth growth = judge(device, sites).growth;
-        if (!growth.lines.empty()) growing += sites.describe(growth.lines[0].stack);
+        if (!growth.lines.empty()) growing += described(growth.lines[0]);
       }
       const bool leaks = (leaky || result.allowed_bytes_per_step > 0) && allocating.contains(scenario->name);
       CHECK(leaks == (result.report.per_step().tensor_bytes > 0));

@@ -65,7 +65,7 @@ TEST_CASE("optional keys may be missing, and unknown keys and actions are passed
       {"size": 512, "state": "active_pending_free", "requested_size": 7}, {"size": 1024, "state": "inactive"}]}])"));
   CHECK(old.usage.peak.requested == 12);
   CHECK(old.usage.fragmented == 1024);
-  CHECK(contains(old.sites.describe(old.usage.peak_lines.at(1).stack), "a.py:3"));
+  CHECK(contains(described(old.peak.lines.at(1)), "a.py:3"));
 }
 
 TEST_CASE("no opcode that names or calls code is accepted", "[reader]") {

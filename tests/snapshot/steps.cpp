@@ -255,7 +255,7 @@ TEST_CASE("a line that rose too few times to tell is neither accused nor called 
     }
     const Judged judged = run.judged();
     const Verdict verdict = judge(judged.device, judged.sites);
-    for (const LineTotal& total : verdict.growth.rising) CHECK(judged.sites.lines(total.stack)[0].line == 9);
+    for (const PeakLine& total : verdict.growth.rising) CHECK(total.origin.frames[0].place.line == 9);
     return headline_of(verdict);
   };
   const std::string unsure = "too few steps to judge growth";

@@ -10,13 +10,20 @@
 #include "tally/engine/memory/drivers.h"
 
 using namespace tally::detail::snapshots;
-using detail::Action;
+using detail::Action, detail::PeakLine;
 
 inline constexpr std::size_t mebibyte = 1 << 20;
 
 inline Snapshot parsed(const std::string& bytes, const Limits& limits = {}) {
   std::stringbuf buffer(bytes);
   return parse_snapshot(buffer, limits);
+}
+
+// "train.py:57  main", with the whole path.
+inline std::string described(const PeakLine& line) {
+  if (line.origin.frames.empty()) return line.origin.instead;
+  const auto& [place, function] = line.origin.frames[0];
+  return place.file + ":" + std::to_string(place.line) + "  " + function;
 }
 
 // All that is known of a snapshot's last device.
@@ -27,12 +34,13 @@ struct Judged {
         sites(snapshot),
         lifetimes(lifetimes_of(device)),
         usage(usage_of(device, lifetimes, sites)),
-        growth(judge(device, sites).growth) {}
+        growth(judge(device, sites).growth),
+        peak(peaks_of(device, lifetimes, sites, usage, {}).highest.value_or(detail::Peak())) {}
 
   std::vector<std::uint64_t> growing_lines() const {
     std::vector<std::uint64_t> lines;
     lines.reserve(growth.lines.size());
-    for (const LineTotal& total : growth.lines) lines.push_back(sites.lines(total.stack)[0].line);
+    for (const PeakLine& total : growth.lines) lines.push_back(total.origin.frames[0].place.line);
     return lines;
   }
 
@@ -42,6 +50,7 @@ struct Judged {
   std::vector<Lifetime> lifetimes;
   Usage usage;
   Growth growth;
+  detail::Peak peak;
 };
 
 class Program {

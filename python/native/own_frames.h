@@ -1,0 +1,20 @@
+// The calling thread's Python frames, read without the GIL. They hold still while their thread is in native code, and
+// they keep their code alive. Nothing here changes a reference count.
+#pragma once
+
+#include <Python.h>
+
+#include <span>
+
+namespace tally::python {
+
+struct OwnFrame {
+  PyCodeObject* code;
+  int offset;                  // of its instruction, in bytes
+  const void* first_variable;  // only for code that is `of_interest`
+};
+
+// Fills `room`, innermost first, and returns the part that it used. It ends early after `stops` frames of that code.
+std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest, int stops = INT_MAX);
+
+}  // namespace tally::python

@@ -1,0 +1,205 @@
+#include "peak_watch.h"
+
+#include <algorithm>
+
+#include "tally/engine/core/fail.h"
+#include "types.h"
+
+namespace tally::python {
+namespace {
+
+using detail::Origin, detail::Role, detail::TensorLedger;
+
+nb::object string_of(const std::u32string& text) {
+  PyObject* string = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), std::ssize(text));
+  if (!string) throw nb::python_error();
+  return nb::steal(string);
+}
+
+std::uintptr_t number_at(nb::handle tuple, int index) { return nb::cast<std::uintptr_t>(tuple[index]); }
+
+}  // namespace
+
+void PeakWatch::with_ledger(const auto& work) {
+  hearing_.locked([&] {
+    if (std::ranges::count(hearing_.ledgers, &ledger_) > 0) work();
+  });
+}
+
+// A tensor must be heard both to come and to go.
+void PeakWatch::start() {
+  detail::hook_pytorch(hearing_);
+  const nb::object module_call = host_.reader.attr("module_call");
+  hearing_.locked([&] {
+    hearing_.sites.module_call = module_call.ptr();
+    hearing_.ledgers.push_back(&ledger_);
+  });
+  nb::object probe = host_.reader.attr("probe")();
+  const detail::KnownTensor known = {number_at(probe, 1), number_at(probe, 2), number_at(probe, 3)};
+  const bool hears_autograd = detail::hear_autograd(known);
+  bool is_heard = false;
+  with_ledger([&] { is_heard = ledger_.has(known.data); });
+  probe.reset();
+  with_ledger([&] {
+    is_heard = is_heard && !ledger_.has(known.data);
+    ledger_.forget_peaks();
+    ledger_.has_roles = hears_autograd;
+  });
+  if (is_heard) return;
+  unmeasured_ = "this build of PyTorch does not let its allocator be hooked";
+  stop();
+}
+
+void PeakWatch::stop() {
+  hearing_.locked([&] { is_stopped_ |= std::erase(hearing_.ledgers, &ledger_) > 0; });
+  models_.clear();
+}
+
+void PeakWatch::name_modules_of(nb::handle model) {
+  constexpr std::size_t most_models = 1024;
+  const auto is_dead = [](const auto& each) { return each.second().is_none(); };
+  if (const auto known = models_.find(model.ptr()); known != models_.end() && !is_dead(*known)) return;
+  std::erase_if(models_, [&](const auto& each) {
+    if (!is_dead(each)) return false;
+    hearing_.locked([&] { hearing_.sites.forget_model(each.first); });
+    return true;
+  });
+  if (models_.size() >= most_models) return;
+  models_[model.ptr()] = nb::weakref(model);
+  for (const nb::handle each : host_.reader.attr("modules_in")(model)) {
+    const nb::object module = each[0], name = each[1];
+    const std::u32string characters = characters_of(name.ptr());
+    hearing_.locked([&] { hearing_.sites.name_module(module.ptr(), model.ptr(), characters); });
+    for (const nb::handle storage : nb::object(each[2])) found(storage, Role::parameters);
+  }
+}
+
+void PeakWatch::enter(Event kind, nb::handle module, nb::handle arguments) {
+  if (kind == Event::backward) {
+    Hearing::activity.is_in_backward = true;
+    return with_ledger([&] {
+      ++hearing_.backwards;
+      hearing_.backward_site = hearing_.sites.here(false).site;
+      ledger_.backward_begins();
+    });
+  }
+  if (kind != Event::module || is_stopped_) return;
+  detail::hook_pytorch(hearing_);
+  name_modules_of(module);
+  PyObject* attributes = dictionary_of(module.ptr());
+  Hearing::activity.is_in_evaluation = attributes && PyDict_GetItemString(attributes, "training") == Py_False;
+  with_ledger([&] {
+    const SiteId site = hearing_.sites.here(Hearing::activity.is_in_evaluation).site;
+    ledger_.call_begins(reinterpret_cast<std::uintptr_t>(module.ptr()) ^ std::uint64_t{site} << 48, site);
+  });
+  for (const nb::handle input : host_.reader.attr("inputs_among")(arguments)) {
+    const std::uintptr_t data = detail::data_of_tensor(number_at(input, 0));
+    const auto bytes = nb::cast<std::int64_t>(input[1]);
+    with_ledger([&] { ledger_.takes_input(data, bytes); });
+  }
+}
+
+void PeakWatch::leave(Event kind) {
+  if (kind != Event::module && kind != Event::backward) return;
+  Hearing::activity = {};
+  with_ledger([&] {
+    if (kind == Event::module) return ledger_.call_ends();
+    hearing_.backwards = std::max(hearing_.backwards - 1, 0);
+    ledger_.backward_ends();
+  });
+}
+
+void PeakWatch::step_ends() {
+  with_ledger([&] { ledger_.step_ends(); });
+}
+
+void PeakWatch::count_steps_anew() {
+  with_ledger([&] { ledger_.count_steps_anew(); });
+}
+
+void PeakWatch::note_other_shortage() {
+  if (!has_refusal()) with_ledger([&] { ledger_.refused({"cpu"}); });
+}
+
+bool PeakWatch::has_refusal() {
+  bool has = false;
+  hearing_.locked([&] { has = ledger_.has_refusal(); });
+  return has;
+}
+
+std::int64_t PeakWatch::own_bytes() {
+  std::int64_t bytes = 0;
+  hearing_.locked([&] { bytes = ledger_.own_bytes() + hearing_.sites.own_bytes(); });
+  return bytes;
+}
+
+// Tensors may be older than the watch. Only one that an allocator has made, and so can resize, will be heard to go.
+void PeakWatch::found(nb::handle storage, std::optional<Role> role) {
+  const std::uintptr_t data = detail::data_of_storage(number_at(storage, storage_identity));
+  const auto bytes = nb::cast<std::int64_t>(storage[int{storage_size}]);
+  if (data == 0 || bytes == 0) return;
+  const bool is_on_host = storage[int{storage_device}].is_none();
+  const std::string device = is_on_host ? "cpu" : nb::cast<std::string>(storage[int{storage_device}]);
+  const bool may_be_older = !has_been_walked_ && nb::cast<bool>(storage[int{storage_is_resizable}]);
+  bool is_heard = false;
+  with_ledger([&] {
+    is_heard = ledger_.has(data);
+    if (may_be_older) ledger_.adopt(data, detail::ledger_name_of(device), bytes);
+    if (role) ledger_.found(data, *role);
+  });
+  if (!is_on_host && !is_heard) devices_.insert(device);
+}
+
+Origin PeakWatch::origin_of(SiteId site) {
+  constexpr std::size_t most_frames = 3;
+  std::vector<Sites::Frame> frames;
+  hearing_.locked([&] { frames = hearing_.sites.frames_of(site); });
+  Origin origin = {.instead = frames.empty() ? "no line: older than the watch, or no Python's" : "no line of yours"};
+  bool awaits_call = false;
+  for (const Sites::Frame& frame : frames) {
+    if (frame.calls_a_module) origin.call.reset();
+    awaits_call |= frame.calls_a_module;
+    const nb::object file = string_of(frame.file);
+    const auto owner = static_cast<Owner>(nb::cast<int>(host_.sources.attr("owner")(file)));
+    const Origin::Frame named = {{text_of(file), frame.line}, text_of(string_of(frame.function))};
+    if (owner == Owner::library && origin.frames.empty() && !origin.library) origin.library = named;
+    if (owner != Owner::user) continue;
+    if (std::exchange(awaits_call, false)) origin.call = named.place;
+    if (origin.frames.size() < most_frames) origin.frames.push_back(named);
+  }
+  if (!origin.frames.empty())
+    origin.frames[0].place = host_.line(origin.frames[0].place.file, origin.frames[0].place.line);
+  return origin;
+}
+
+detail::Peaks PeakWatch::read(bool has_finished) {
+  std::optional<detail::Moments> moments;
+  std::string unheard;
+  hearing_.locked([&] {
+    if (!is_stopped_ && std::ranges::count(hearing_.ledgers, &ledger_) == 0) return;
+    for (const std::string& device : devices_) {
+      if (!ledger_.has_heard_from(detail::ledger_name_of(device))) unheard = device;
+    }
+    moments = ledger_.moments(has_finished);
+  });
+  if (!unmeasured_.empty()) return {.unmeasured = unmeasured_};
+  if (!moments) return {.unmeasured = "the watcher had no memory left for its own tables"};
+  if (!unheard.empty() && !moments->refusal)
+    return {.unmeasured = detail::text("the allocator of {} does not report what it does", unheard)};
+
+  std::map<SiteId, Origin> origins;
+  const auto origin = [&](SiteId site) -> const Origin& {
+    const auto known = origins.find(site);
+    return known != origins.end() ? known->second : origins[site] = origin_of(site);
+  };
+  const auto module = [&](ModuleId id) {
+    std::pair<std::u32string, ModuleId> kept;
+    hearing_.locked([&] { kept = hearing_.sites.name_and_model_of(id); });
+    return detail::Names::Module{text_of(string_of(kept.first)), kept.second};
+  };
+  detail::Peaks peaks = explain(*moments, {origin, module});
+  peaks.is_pytorch = true;
+  return peaks;
+}
+
+}  // namespace tally::python

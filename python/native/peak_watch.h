@@ -1,0 +1,47 @@
+// One watch's ledger of tensors: it tells the ledger what the loop does, and puts names to what comes back.
+#pragma once
+
+#include "clock.h"
+#include "hearing.h"
+
+namespace tally::python {
+
+class PeakWatch {
+ public:
+  explicit PeakWatch(Host& host) : host_(host) {}
+  ~PeakWatch() { stop(); }
+  PeakWatch(const PeakWatch&) = delete;
+  PeakWatch& operator=(const PeakWatch&) = delete;
+
+  void start();
+  // Round an outermost call of a module, or a backward.
+  void enter(Event kind, nb::handle module, nb::handle arguments);
+  void leave(Event kind);
+  void step_ends();
+  void count_steps_anew();
+  void note_other_shortage();  // of memory that is no tensor's
+
+  // From a walk. `storage` is as Reader.storages_of() gives it.
+  void found(nb::handle storage, std::optional<detail::Role> role);
+  void walk_ends() { has_been_walked_ = true; }
+
+  void stop();
+  detail::Peaks read(bool has_finished);
+  bool has_refusal();
+  std::int64_t own_bytes();
+
+ private:
+  void name_modules_of(nb::handle model);
+  detail::Origin origin_of(SiteId site);
+  void with_ledger(const auto& work);
+
+  Host& host_;
+  Hearing& hearing_ = Hearing::instance();
+  detail::TensorLedger ledger_;
+  std::unordered_map<PyObject*, nb::object> models_;  // weakly
+  std::set<std::string> devices_;                     // on which a walk has found tensors
+  std::string unmeasured_;
+  bool has_been_walked_ = false, is_stopped_ = false;
+};
+
+}  // namespace tally::python

@@ -1,0 +1,96 @@
+#include "sites.h"
+
+#include <bit>
+
+namespace tally::python {
+namespace {
+
+// A script that generates code, or makes models, in every step must not make these tables grow for ever.
+constexpr std::size_t most_entries = 1 << 15;
+
+std::uint64_t mixed(std::uint64_t key, std::uint64_t more) {
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
+  return std::rotl((key ^ more) * odd, 29);
+}
+
+}  // namespace
+
+Sites::TextId Sites::number_of(std::u32string_view text) {
+  if (const auto known = text_ids_.find(text); known != text_ids_.end()) return known->second;
+  const auto id = static_cast<TextId>(texts_.size());
+  texts_.emplace_back(text_ids_.emplace(text, id).first->first);
+  return id;
+}
+
+SiteId Sites::enter(std::span<const OwnFrame> frames, bool is_in_evaluation) {
+  if (stacks_.size() + texts_.size() >= most_entries) return 0;
+  std::pmr::vector<KeptFrame> stack(&memory_.pool);
+  stack.reserve(frames.size());
+  const auto number = [&](PyObject* text) {
+    return number_of(characters_of(text, std::pmr::u32string(&memory_.pool)));
+  };
+  std::uint64_t key = is_in_evaluation;
+  for (const OwnFrame& frame : frames) {
+    stack.push_back({number(frame.code->co_filename), number(frame.code->co_name),
+                     PyCode_Addr2Line(frame.code, frame.offset), frame.code == module_call});
+    key = mixed(mixed(key, stack.back().file), stack.back().line);
+  }
+  if (const auto known = by_lines_.find(key); known != by_lines_.end()) return known->second;
+  stacks_.push_back(std::move(stack));
+  return by_lines_[key] = static_cast<SiteId>(stacks_.size() - 1);
+}
+
+ModuleId Sites::module_in(std::span<const OwnFrame> frames) const {
+  for (const OwnFrame& frame : frames) {
+    if (!frame.first_variable) continue;
+    if (const auto named = modules_.find(frame.first_variable); named != modules_.end()) return named->second.id;
+  }
+  return 0;
+}
+
+Sites::Here Sites::here(bool is_in_evaluation) {
+  const std::span<const OwnFrame> frames = own_frames(room_, module_call);
+  if (frames.empty()) return {};
+  std::uint64_t key = is_in_evaluation;
+  for (const OwnFrame& frame : frames) {
+    const std::uint64_t place = std::uint64_t(frame.code->co_firstlineno) << 32 | std::uint32_t(frame.offset);
+    key = mixed(mixed(key, reinterpret_cast<std::uintptr_t>(frame.code->co_filename)), place);
+  }
+  if (const auto known = by_instructions_.find(key); known != by_instructions_.end())
+    return {known->second, module_in(frames)};
+  if (by_instructions_.size() >= most_entries) by_instructions_.clear();
+  const SiteId site = enter(frames, is_in_evaluation);
+  return {by_instructions_[key] = site, module_in(frames)};
+}
+
+ModuleId Sites::module_here() {
+  constexpr int nearest = 2;  // the innermost may have been made inside a forward, and have no name
+  return module_in(own_frames(room_, module_call, nearest));
+}
+
+void Sites::name_module(const void* module, const void* model, std::u32string_view name) {
+  if (module_names_.size() >= most_entries) return;
+  const auto id = static_cast<ModuleId>(module_names_.size());
+  const TextId text = number_of(name);
+  const auto [entry, is_new] = module_ids_.try_emplace({model, text}, id);
+  if (is_new) module_names_.emplace_back(text, module == model ? id : modules_[model].id);
+  modules_[module] = {entry->second, model};
+}
+
+void Sites::forget_model(const void* model) {
+  std::erase_if(modules_, [&](const auto& each) { return each.second.model == model; });
+}
+
+std::vector<Sites::Frame> Sites::frames_of(SiteId site) const {
+  std::vector<Frame> frames;
+  for (const KeptFrame& each : stacks_[site])
+    frames.push_back(
+        {std::u32string(texts_[each.file]), std::u32string(texts_[each.function]), each.line, each.calls_a_module});
+  return frames;
+}
+
+std::pair<std::u32string, ModuleId> Sites::name_and_model_of(ModuleId module) const {
+  return {std::u32string(texts_[module_names_[module].first]), module_names_[module].second};
+}
+
+}  // namespace tally::python
