@@ -1,7 +1,6 @@
 #include "tally/analysis/collect/sampler.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "tally/analysis/collect/frames.h"
 #include "tally/analysis/collect/survivors.h"
@@ -54,7 +53,7 @@ Sampler::Sampler(bool trace_stores)
 
 Sampler::Step Sampler::step() {
   const std::span<const FamilyId> changed = count_survivors();
-  if (std::has_single_bit(static_cast<std::uint64_t>(series_.census.steps()))) PeakRecorder::find_roles();
+  if (series_.census.steps() <= survivor_age) PeakRecorder::find_roles();  // by then an optimizer has its state
   peak_recorder_.step_ends();
   return {changed, read_totals()};
 }
@@ -103,6 +102,7 @@ Results Sampler::measurements(bool cut_short) const {
   const bool last_frame = !cut_short && timeline->frames().back().step != steps;
   const Timeline::Frame now = take_frame(steps);
   timeline->finish(last_frame ? std::optional(now) : std::nullopt);
+  PeakRecorder::find_roles();
   Peaks peaks = peak_recorder_.read(traces_);
   if (peaks.highest) peaks.reserved = peak_.reserved;
   return {.samples = std::make_shared<Samples>(series_.totals),

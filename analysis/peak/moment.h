@@ -46,7 +46,7 @@ struct Moment {
   bool has_roles = true;
   std::int64_t asked = 0;  // at `at`, and refused
   Floors floors = {};
-  std::int64_t input = 0, usual_input = 0;  // bytes
+  std::int64_t input = 0, usual_input = 0;  // elements
   SiteId input_site = 0;
   std::int64_t piled = 0;  // as in Shortage
 };

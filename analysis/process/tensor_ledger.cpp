@@ -28,8 +28,15 @@ TensorLedger::Book& TensorLedger::book_of(std::string_view device) {
 }
 
 TensorLedger::Block* TensorLedger::find(Address address) {
-  const auto entry = live_.find(address);
-  return entry == live_.end() ? nullptr : &entry->second;
+  Block* const* entry = live_.find(address);
+  return entry ? *entry : nullptr;
+}
+
+void TensorLedger::enter(Address address, const Block& block) {
+  if (spare_.empty()) spare_.push_back(&blocks_.emplace_back());
+  live_.set(address, spare_.back());
+  *spare_.back() = block;
+  spare_.pop_back();
 }
 
 TensorLedger::Site& TensorLedger::site_of(SiteId site) {
@@ -53,7 +60,7 @@ TensorLedger::Block TensorLedger::with_role(Block block) const {
 }
 
 void TensorLedger::allocated(Address address, const Request& request) {
-  constexpr Tick longest_round = 1 << 16;  // which bounds the list of the dead
+  constexpr Tick longest_round = 1 << 15;  // which bounds the list of the dead
   if (now_ - round_.begin >= longest_round) begin_round();
   Book& book = book_of(request.device);
   if (book.request.may_be_retried && book.refusal.is_open() && book.refusal.at == now_ &&
@@ -64,7 +71,7 @@ void TensorLedger::allocated(Address address, const Request& request) {
   Block block = {
       {.bytes = request.bytes, .born = ++now_, .site = request.site, .made_in = request.module}, &book, rounds_};
   block.is_of_backward = request.is_in_backward;
-  live_.emplace(address, block);
+  enter(address, block);
   site_of(request.site).is_in_evaluation = request.is_in_evaluation;
   book.level += request.bytes;
   book.most_reserved = std::max(book.most_reserved, request.reserved);
@@ -78,10 +85,12 @@ void TensorLedger::allocated(Address address, const Request& request) {
 }
 
 void TensorLedger::freed(Address address) {
-  const auto entry = live_.find(address);
-  if (entry == live_.end()) return;
-  Block block = with_role(entry->second);
-  live_.erase(entry);
+  Block* entry = find(address);
+  if (!entry) return;
+  Block block = with_role(*entry);
+  live_.erase(address);
+  entry->book = nullptr;
+  spare_.push_back(entry);
   Book& book = *block.book;
   if (block.is_pending && block.born > book.refusal.at) site_of(block.site).was_wasted = true;
   settle(block);
@@ -137,8 +146,10 @@ void TensorLedger::found(Address address, Role role) {
 }
 
 void TensorLedger::adopt(Address address, std::string_view device, std::int64_t bytes) {
+  if (has(address)) return;
   Book& book = book_of(device);
-  if (live_.try_emplace(address, Block{{.bytes = bytes}, &book}).second) book.adopted += bytes;
+  enter(address, {{.bytes = bytes}, &book});
+  book.adopted += bytes;
 }
 
 void TensorLedger::begin_round() {
@@ -168,14 +179,16 @@ void TensorLedger::begin_round() {
 }
 
 void TensorLedger::call_begins(std::uint64_t place, SiteId site) {
-  if (has_had_backward_ || places_.contains(place) || (places_.empty() && now_ > round_.begin)) begin_round();
+  if (has_had_backward_ || std::ranges::count(places_, place) > 0 || (places_.empty() && now_ > round_.begin))
+    begin_round();
   if (places_.empty()) round_.site = site;
-  places_.insert(place);
+  constexpr std::size_t most_places = 256;  // a round comes round to one of its first
+  if (places_.size() < most_places) places_.push_back(place);
   if (places_.size() == 1) round_.step = steps_ + 1;
 }
 
-void TensorLedger::takes_input(Address address, std::int64_t bytes) {
-  if (places_.size() == 1) round_.input += bytes;
+void TensorLedger::takes_input(Address address, std::int64_t elements) {
+  if (places_.size() == 1) round_.input += elements;
   Block* block = find(address);
   if (!block) return;
   block->is_input = true;

@@ -4,12 +4,12 @@
 // or when a call comes round again. So each batch of a validation is a round, even within a step of training.
 #pragma once
 
+#include <deque>
 #include <list>
 #include <map>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "tally/analysis/peak/moment.h"
+#include "tally/analysis/process/flat_table.h"
 #include "tally/analysis/process/pages.h"
 
 namespace tally::detail {
@@ -32,7 +32,7 @@ class TensorLedger {
   void allocated(Address address, const Request& request);
   void freed(Address address);
   void refused(const Request& request);
-  bool has(Address address) const { return live_.contains(address); }
+  bool has(Address address) const { return live_.find(address) != nullptr; }
 
   // What autograd does with a block.
   void saved(Address address, ModuleId module, bool result_is_made = false);  // by the operation that reads it
@@ -45,7 +45,7 @@ class TensorLedger {
 
   // What the loop does. `place` is equal for calls from equal stacks.
   void call_begins(std::uint64_t place, SiteId site);
-  void takes_input(Address address, std::int64_t bytes);
+  void takes_input(Address address, std::int64_t elements);
   void call_ends() { results_end_ = now_; }
   void backward_begins();
   void backward_ends();
@@ -121,6 +121,7 @@ class TensorLedger {
 
   Book& book_of(std::string_view device);
   Block* find(Address address);
+  void enter(Address address, const Block& block);
   Site& site_of(SiteId site);
   static void settle(Block& block);
   Block with_role(Block block) const;
@@ -132,10 +133,12 @@ class TensorLedger {
   static void compare_batches(const Book& book, Moment& moment);
 
   OwnMemory memory_;
-  std::pmr::unordered_map<Address, Block> live_{&memory_.pool};
+  FlatTable<Block*> live_{&memory_.pool};
+  std::pmr::deque<Block> blocks_{&memory_.pool};  // one that has no book is spare
+  std::pmr::vector<Block*> spare_{&memory_.pool};
   std::pmr::list<Book> books_{&memory_.pool};
   std::pmr::vector<Site> sites_{&memory_.pool};
-  std::pmr::unordered_set<std::uint64_t> places_{&memory_.pool};  // of this round's calls
+  std::pmr::vector<std::uint64_t> places_{&memory_.pool};  // of this round's calls
   Round round_;
   std::uint32_t rounds_ = 0;
   Tick now_ = 0, results_end_ = 0, backward_end_ = 0;

@@ -37,7 +37,7 @@ Moment TensorLedger::moment_of(const Book& book, const Record& record, bool has_
   std::pmr::monotonic_buffer_resource scratch(&pages);
   Roll roll(&scratch);
   roll = record.is_open() ? book.dead : record.dead;
-  for (const auto& [address, block] : live_) {
+  for (const Block& block : blocks_) {
     if (block.book == &book && block.born <= moment.end) roll.add(with_role(block), round, moment.end);
   }
   moment.spans.reserve(roll.blocks.size());

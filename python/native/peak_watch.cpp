@@ -18,6 +18,20 @@ nb::object string_of(const std::u32string& text) {
 
 std::uintptr_t number_at(nb::handle tuple, int index) { return nb::cast<std::uintptr_t>(tuple[index]); }
 
+std::uintptr_t word_at(const void* object, std::size_t index) {
+  return static_cast<const std::uintptr_t*>(object)[index];
+}
+std::uintptr_t word_at(std::uintptr_t object, std::size_t index) {
+  return word_at(reinterpret_cast<const void*>(object), index);  // NOLINT(performance-no-int-to-ptr)
+}
+
+std::optional<std::size_t> index_of(std::uintptr_t word, auto object, std::size_t words) {
+  for (std::size_t index = 0; index < words; ++index) {
+    if (word_at(object, index) == word) return index;
+  }
+  return {};
+}
+
 }  // namespace
 
 void PeakWatch::with_ledger(const auto& work) {
@@ -37,6 +51,11 @@ void PeakWatch::start() {
   nb::object probe = host_.reader.attr("probe")();
   const detail::KnownTensor known = {number_at(probe, 1), number_at(probe, 2), number_at(probe, 3)};
   const bool hears_autograd = detail::hear_autograd(known);
+  // To ask each input for these two would cost a small step more than all the rest.
+  constexpr std::size_t words_of_object = 4, words_of_tensor = 20;  // that every release has, at least
+  const auto tensor = index_of(known.tensor, nb::object(probe[0]).ptr(), words_of_object),
+             elements = index_of(number_at(probe, 4), known.tensor, words_of_tensor);
+  if (tensor && elements) layout_ = {*tensor, *elements};
   bool is_heard = false;
   with_ledger([&] { is_heard = ledger_.has(known.data); });
   probe.reset();
@@ -55,12 +74,15 @@ void PeakWatch::stop() {
   models_.clear();
 }
 
-void PeakWatch::name_modules_of(nb::handle model) {
+bool PeakWatch::knows(nb::handle model) const {
+  const auto known = models_.find(model.ptr());
+  return is_stopped_ || (known != models_.end() && !known->second().is_none());
+}
+
+void PeakWatch::get_to_know(nb::handle model) {
   constexpr std::size_t most_models = 1024;
-  const auto is_dead = [](const auto& each) { return each.second().is_none(); };
-  if (const auto known = models_.find(model.ptr()); known != models_.end() && !is_dead(*known)) return;
   std::erase_if(models_, [&](const auto& each) {
-    if (!is_dead(each)) return false;
+    if (!each.second().is_none()) return false;
     hearing_.locked([&] { hearing_.sites.forget_model(each.first); });
     return true;
   });
@@ -84,18 +106,31 @@ void PeakWatch::enter(Event kind, nb::handle module, nb::handle arguments) {
     });
   }
   if (kind != Event::module || is_stopped_) return;
-  detail::hook_pytorch(hearing_);
-  name_modules_of(module);
+  static const nb::handle training = PyUnicode_InternFromString("training");
   PyObject* attributes = dictionary_of(module.ptr());
-  Hearing::activity.is_in_evaluation = attributes && PyDict_GetItemString(attributes, "training") == Py_False;
+  Hearing::activity.is_in_evaluation = attributes && PyDict_GetItem(attributes, training.ptr()) == Py_False;
   with_ledger([&] {
     const SiteId site = hearing_.sites.here(Hearing::activity.is_in_evaluation).site;
     ledger_.call_begins(reinterpret_cast<std::uintptr_t>(module.ptr()) ^ std::uint64_t{site} << 48, site);
+    note_inputs(arguments.ptr(), 2);
   });
-  for (const nb::handle input : host_.reader.attr("inputs_among")(arguments)) {
-    const std::uintptr_t data = detail::data_of_tensor(number_at(input, 0));
-    const auto bytes = nb::cast<std::int64_t>(input[1]);
-    with_ledger([&] { ledger_.takes_input(data, bytes); });
+}
+
+// The tensors among the arguments, alone or in a short list or dictionary. It runs no Python code.
+void PeakWatch::note_inputs(PyObject* object, int depth) {
+  constexpr Py_ssize_t most_items = 64;
+  if (host_.is_tensor(object)) {
+    if (!layout_) return;
+    const std::uintptr_t tensor = word_at(object, layout_->tensor);
+    if (const std::uintptr_t data = detail::data_of_tensor(tensor))
+      ledger_.takes_input(data, static_cast<std::int64_t>(word_at(tensor, layout_->elements)));
+  } else if (depth > 0 && (PyList_Check(object) || PyTuple_Check(object))) {
+    for (Py_ssize_t i = 0; i < std::min(PySequence_Fast_GET_SIZE(object), most_items); ++i)
+      note_inputs(PySequence_Fast_GET_ITEM(object, i), depth - 1);
+  } else if (depth > 0 && PyDict_Check(object)) {
+    PyObject* value = nullptr;
+    for (Py_ssize_t at = 0; at < most_items && PyDict_Next(object, &at, nullptr, &value);)
+      note_inputs(value, depth - 1);
   }
 }
 
@@ -107,6 +142,10 @@ void PeakWatch::leave(Event kind) {
     hearing_.backwards = std::max(hearing_.backwards - 1, 0);
     ledger_.backward_ends();
   });
+}
+
+void PeakWatch::hook_new_libraries() {
+  if (!is_stopped_) detail::hook_pytorch(hearing_);
 }
 
 void PeakWatch::step_ends() {

@@ -14,7 +14,10 @@ class PeakWatch {
   PeakWatch& operator=(const PeakWatch&) = delete;
 
   void start();
-  // Round an outermost call of a module, or a backward.
+  void hook_new_libraries();
+  bool knows(nb::handle model) const;
+  void get_to_know(nb::handle model);  // its modules' names, and its parameters
+  // Round an outermost call of a module, or a backward. These run no Python code.
   void enter(Event kind, nb::handle module, nb::handle arguments);
   void leave(Event kind);
   void step_ends();
@@ -31,7 +34,7 @@ class PeakWatch {
   std::int64_t own_bytes();
 
  private:
-  void name_modules_of(nb::handle model);
+  void note_inputs(PyObject* object, int depth);
   detail::Origin origin_of(SiteId site);
   void with_ledger(const auto& work);
 
@@ -40,6 +43,11 @@ class PeakWatch {
   detail::TensorLedger ledger_;
   std::unordered_map<PyObject*, nb::object> models_;  // weakly
   std::set<std::string> devices_;                     // on which a walk has found tensors
+  // In words: where a Python tensor points to its TensorImpl, and where that has its number of elements.
+  struct Layout {
+    std::size_t tensor, elements;
+  };
+  std::optional<Layout> layout_;
   std::string unmeasured_;
   bool has_been_walked_ = false, is_stopped_ = false;
 };

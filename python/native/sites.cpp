@@ -13,6 +13,8 @@ std::uint64_t mixed(std::uint64_t key, std::uint64_t more) {
   return std::rotl((key ^ more) * odd, 29);
 }
 
+std::uint64_t key_of(const void* object) { return reinterpret_cast<std::uintptr_t>(object); }
+
 }  // namespace
 
 Sites::TextId Sites::number_of(std::u32string_view text) {
@@ -35,15 +37,17 @@ SiteId Sites::enter(std::span<const OwnFrame> frames, bool is_in_evaluation) {
                      PyCode_Addr2Line(frame.code, frame.offset), frame.code == module_call});
     key = mixed(mixed(key, stack.back().file), stack.back().line);
   }
-  if (const auto known = by_lines_.find(key); known != by_lines_.end()) return known->second;
+  if (const SiteId* known = by_lines_.find(key)) return *known;
+  const auto site = static_cast<SiteId>(stacks_.size());
   stacks_.push_back(std::move(stack));
-  return by_lines_[key] = static_cast<SiteId>(stacks_.size() - 1);
+  by_lines_.set(key, site);
+  return site;
 }
 
 ModuleId Sites::module_in(std::span<const OwnFrame> frames) const {
   for (const OwnFrame& frame : frames) {
     if (!frame.first_variable) continue;
-    if (const auto named = modules_.find(frame.first_variable); named != modules_.end()) return named->second.id;
+    if (const Named* named = modules_.find(key_of(frame.first_variable))) return named->id;
   }
   return 0;
 }
@@ -54,13 +58,12 @@ Sites::Here Sites::here(bool is_in_evaluation) {
   std::uint64_t key = is_in_evaluation;
   for (const OwnFrame& frame : frames) {
     const std::uint64_t place = std::uint64_t(frame.code->co_firstlineno) << 32 | std::uint32_t(frame.offset);
-    key = mixed(mixed(key, reinterpret_cast<std::uintptr_t>(frame.code->co_filename)), place);
+    key = mixed(mixed(key, key_of(frame.code->co_filename)), place);
   }
-  if (const auto known = by_instructions_.find(key); known != by_instructions_.end())
-    return {known->second, module_in(frames)};
-  if (by_instructions_.size() >= most_entries) by_instructions_.clear();
+  if (const SiteId* known = by_instructions_.find(key)) return {*known, module_in(frames)};
   const SiteId site = enter(frames, is_in_evaluation);
-  return {by_instructions_[key] = site, module_in(frames)};
+  if (by_instructions_.size() < most_entries) by_instructions_.set(key, site);
+  return {site, module_in(frames)};
 }
 
 ModuleId Sites::module_here() {
@@ -73,12 +76,22 @@ void Sites::name_module(const void* module, const void* model, std::u32string_vi
   const auto id = static_cast<ModuleId>(module_names_.size());
   const TextId text = number_of(name);
   const auto [entry, is_new] = module_ids_.try_emplace({model, text}, id);
-  if (is_new) module_names_.emplace_back(text, module == model ? id : modules_[model].id);
-  modules_[module] = {entry->second, model};
+  if (is_new) module_names_.emplace_back(text, module == model ? id : model_at(model));
+  modules_.set(key_of(module), {entry->second, module_names_[entry->second].second});
+}
+
+ModuleId Sites::model_at(const void* model) const {
+  const Named* named = modules_.find(key_of(model));
+  return named ? named->model : 0;
 }
 
 void Sites::forget_model(const void* model) {
-  std::erase_if(modules_, [&](const auto& each) { return each.second.model == model; });
+  const ModuleId id = model_at(model);
+  std::pmr::vector<std::uint64_t> gone(&memory_.pool);
+  for (const auto& [key, named] : modules_.entries()) {
+    if (key != 0 && named.model == id) gone.push_back(key);
+  }
+  for (const std::uint64_t key : gone) modules_.erase(key);
 }
 
 std::vector<Sites::Frame> Sites::frames_of(SiteId site) const {

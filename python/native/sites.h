@@ -6,6 +6,7 @@
 #include "host.h"
 #include "own_frames.h"
 #include "tally/analysis/peak/moment.h"
+#include "tally/analysis/process/flat_table.h"
 #include "tally/analysis/process/pages.h"
 
 namespace tally::python {
@@ -45,21 +46,21 @@ class Sites {
     bool calls_a_module;
   };
   struct Named {
-    ModuleId id;
-    const void* model;
+    ModuleId id = 0, model = 0;
   };
 
   TextId number_of(std::u32string_view text);
   SiteId enter(std::span<const OwnFrame> frames, bool is_in_evaluation);
+  ModuleId model_at(const void* model) const;
   ModuleId module_in(std::span<const OwnFrame> frames) const;
 
   detail::OwnMemory memory_;
   std::pmr::map<std::pmr::u32string, TextId, std::less<>> text_ids_{&memory_.pool};
   std::pmr::vector<std::u32string_view> texts_{&memory_.pool};
   // A stack's instructions are quick to read, but Python moves them as it specialises code. Its lines stay.
-  std::pmr::unordered_map<std::uint64_t, SiteId> by_instructions_{&memory_.pool}, by_lines_{&memory_.pool};
+  detail::FlatTable<SiteId> by_instructions_{&memory_.pool}, by_lines_{&memory_.pool};
   std::pmr::vector<std::pmr::vector<KeptFrame>> stacks_{1, &memory_.pool};
-  std::pmr::unordered_map<const void*, Named> modules_{&memory_.pool};
+  detail::FlatTable<Named> modules_{&memory_.pool};
   std::pmr::map<std::pair<const void*, TextId>, ModuleId> module_ids_{&memory_.pool};
   std::pmr::vector<std::pair<TextId, ModuleId>> module_names_{1, &memory_.pool};  // with their models
   std::array<OwnFrame, 256> room_ = {};

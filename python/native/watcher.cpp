@@ -124,10 +124,13 @@ bool Watcher::event(Event kind, nb::handle module) {
 
 void Watcher::enter(Event kind, nb::handle callee, nb::handle arguments) {
   if (is_closed_ || Quiet::is_active() || Pause::is_shut_out()) return;
-  if (kind == Event::module) note_input(arguments);
-  if (kind == Event::backward) return peak_watch_.enter(kind, callee, arguments);
-  if (kind == Event::module && !is_spared && takes_its_turn())
-    guarded([&] { peak_watch_.enter(kind, callee, arguments); });
+  if (kind == Event::module) {
+    note_input(arguments);
+    if (is_spared) return;
+    if (!peak_watch_.knows(callee) && takes_its_turn()) guarded([&] { peak_watch_.get_to_know(callee); });
+    has_room_for([&] { peak_watch_.hook_new_libraries(); });
+  }
+  peak_watch_.enter(kind, callee, arguments);
 }
 
 // The first tensor that a step passes to a module tells a longer batch from a leak.

@@ -109,16 +109,18 @@ class Calls:
     def __init__(self) -> None:
         self.watchers: tuple[_native.Watcher, ...] = ()
         self.wrappers: list[tuple[Any, str, Any]] = []
+        self.listener = Listener()
 
     def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
-        if not self.wrappers:
-            listener = Listener()
-            listener.enter, listener.leave = self.enter, self.leave
-            self.wrappers = mark_training(torch, listener)
-        self.watchers += (watcher,)
+        self.wrappers = self.wrappers or mark_training(torch, self.listener)
+        self.tell((*self.watchers, watcher))
+
+    def tell(self, watchers: tuple[_native.Watcher, ...]) -> None:
+        hearer = watchers[0] if len(watchers) == 1 else self
+        self.watchers, self.listener.enter, self.listener.leave = watchers, hearer.enter, hearer.leave
 
     def remove(self, watcher: _native.Watcher) -> None:
-        self.watchers = tuple(each for each in self.watchers if each is not watcher)
+        self.tell(tuple(each for each in self.watchers if each is not watcher))
         # Another's wrapper may have come on top.
         if not self.watchers and all(getattr(owner, name) is wrapper for owner, name, wrapper in self.wrappers):
             for owner, name, wrapper in self.wrappers:

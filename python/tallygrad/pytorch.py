@@ -1,7 +1,6 @@
 """Reads PyTorch's objects for the native walk, without changing them or running any of the script's code."""
 
 import contextlib
-import itertools
 import mmap
 from types import ModuleType
 from typing import Any
@@ -11,7 +10,6 @@ from . import _native
 Tensor = Any
 Node = Any
 Storage = tuple[int, int, str | None, bool, bool | None]  # as `StorageField` in native/host.h
-MOST_INPUTS = 64
 SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
@@ -66,11 +64,11 @@ class Reader:
             except (RuntimeError, NotImplementedError):
                 return 0
 
-    def probe(self) -> tuple[Tensor, int, int, int]:
-        """A new tensor, with the addresses of its C++ object, of its storage's and of its memory."""
+    def probe(self) -> tuple[Tensor, int, int, int, int]:
+        """A new tensor, the addresses of its C++ object, of its storage's and of its memory, and its size."""
         with self.unhooked(), self.torch._C._DisableTorchDispatch():
-            tensor = self.torch.empty(1, device="cpu")
-            return tensor, tensor._cdata, tensor.untyped_storage()._cdata, tensor.data_ptr()
+            tensor = self.torch.empty(7, 11, device="cpu")  # no other field is 77
+            return tensor, tensor._cdata, tensor.untyped_storage()._cdata, tensor.data_ptr(), tensor.numel()
 
     def modules_in(self, model: object) -> list[tuple[object, str, list[Storage]]]:
         """Each with its name, and the storages of its own parameters."""
@@ -87,23 +85,6 @@ class Reader:
                     waiting.append((member, f"{path}.{name}".removeprefix(".")))
             found.append((module, path or type(module).__name__, storages))
         return found
-
-    def inputs_among(self, arguments: tuple[Any, ...]) -> list[tuple[int, int]]:
-        """The tensors, alone or in a short list or dictionary: the address of each one's C++ object, and its size."""
-        inputs = []
-        for argument in arguments:
-            items = (
-                argument.values()
-                if type(argument) is dict
-                else argument
-                if type(argument) in (list, tuple)
-                else [argument]
-            )
-            for each in list(itertools.islice(items, MOST_INPUTS)):
-                if issubclass(type(each), self.tensor_type):
-                    with self.unhooked():
-                        inputs.append((each._cdata, self.size_of(each)))
-        return inputs
 
     def read_tensor(self, tensor: Tensor) -> tuple[list[Storage], int, bool, bool, Tensor, object, Tensor]:
         """In the order of `TensorField` in native/tensors.cpp."""
