@@ -136,12 +136,13 @@ void TensorLedger::released(Address address) {
   if (block && block->saves > 0 && --block->saves == 0) found(address, Role::other);
 }
 
-void TensorLedger::found(Address address, Role role) {
+void TensorLedger::found(Address address, Role role, ModuleId owner) {
   Block* block = find(address);
   if (!block) return;
   if (role == Role::saved_for_backward) return void(block->saved_at = std::max<Tick>(block->saved_at, 1));
   block->role = std::min(block->role, role);
   block->is_held = true;
+  if (owner != 0) block->made_in = owner;
   settle(*block);
 }
 

@@ -40,7 +40,7 @@ class TensorLedger {
   void released(Address address);
 
   // What a walk finds. Any role but saved_for_backward means that the graph is not the only holder.
-  void found(Address address, Role role);
+  void found(Address address, Role role, ModuleId owner = 0);
   void adopt(Address address, std::string_view device, std::int64_t bytes);  // a block that is older than the ledger
 
   // What the loop does. `place` is equal for calls from equal stacks.

@@ -38,7 +38,7 @@ function peakView({ peak, label }) {
     html("h2", {}, label ? `${peak.title}: ${label.toLowerCase()}` : peak.title),
     html("div", { class: "columns" },
       hasCourse && html("div", {}, html("h3", {}, "Within the step"), courseChart(peak)),
-      peak.modules.length > 0 && html("div", {}, html("h3", {}, "By the module that made it"), moduleBars(peak))),
+      peak.modules.length > 0 && html("div", {}, html("h3", {}, "By module"), moduleBars(peak))),
     hasCourse && html("div", { class: "legend" },
       peak.kinds.map((name, kind) => peak.course.some(([, parts]) => parts[kind] > 0) && swatch(kindColour(kind), name))),
     html("dl", {}, peak.rows.map(([name, text]) => [html("dt", {}, name), html("dd", {}, text)])));

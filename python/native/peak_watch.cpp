@@ -91,8 +91,9 @@ void PeakWatch::get_to_know(nb::handle model) {
   for (const nb::handle each : host_.reader.attr("modules_in")(model)) {
     const nb::object module = each[0], name = each[1];
     const std::u32string characters = characters_of(name.ptr());
-    hearing_.locked([&] { hearing_.sites.name_module(module.ptr(), model.ptr(), characters); });
-    for (const nb::handle storage : nb::object(each[2])) found(storage, Role::parameters);
+    ModuleId id = 0;
+    hearing_.locked([&] { id = hearing_.sites.name_module(module.ptr(), model.ptr(), characters); });
+    for (const nb::handle storage : nb::object(each[2])) found(storage, Role::parameters, id);
   }
 }
 
@@ -173,7 +174,7 @@ std::int64_t PeakWatch::own_bytes() {
 }
 
 // Tensors may be older than the watch. Only one that an allocator has made, and so can resize, will be heard to go.
-void PeakWatch::found(nb::handle storage, std::optional<Role> role) {
+void PeakWatch::found(nb::handle storage, std::optional<Role> role, ModuleId owner) {
   const std::uintptr_t data = detail::data_of_storage(number_at(storage, storage_identity));
   const auto bytes = nb::cast<std::int64_t>(storage[int{storage_size}]);
   if (data == 0 || bytes == 0) return;
@@ -184,7 +185,7 @@ void PeakWatch::found(nb::handle storage, std::optional<Role> role) {
   with_ledger([&] {
     is_heard = ledger_.has(data);
     if (may_be_older) ledger_.adopt(data, detail::ledger_name_of(device), bytes);
-    if (role) ledger_.found(data, *role);
+    if (role) ledger_.found(data, *role, owner);
   });
   if (!is_on_host && !is_heard) devices_.insert(device);
 }

@@ -25,7 +25,7 @@ class PeakWatch {
   void note_other_shortage();  // of memory that is no tensor's
 
   // From a walk. `storage` is as Reader.storages_of() gives it.
-  void found(nb::handle storage, std::optional<detail::Role> role);
+  void found(nb::handle storage, std::optional<detail::Role> role, ModuleId owner = 0);
   void walk_ends() { has_been_walked_ = true; }
 
   void stop();

@@ -71,13 +71,14 @@ ModuleId Sites::module_here() {
   return module_in(own_frames(room_, module_call, nearest));
 }
 
-void Sites::name_module(const void* module, const void* model, std::u32string_view name) {
-  if (module_names_.size() >= most_entries) return;
+ModuleId Sites::name_module(const void* module, const void* model, std::u32string_view name) {
+  if (module_names_.size() >= most_entries) return 0;
   const auto id = static_cast<ModuleId>(module_names_.size());
   const TextId text = number_of(name);
   const auto [entry, is_new] = module_ids_.try_emplace({model, text}, id);
   if (is_new) module_names_.emplace_back(text, module == model ? id : model_at(model));
   modules_.set(key_of(module), {entry->second, module_names_[entry->second].second});
+  return entry->second;
 }
 
 ModuleId Sites::model_at(const void* model) const {

@@ -29,7 +29,7 @@ class Sites {
   Here here(bool is_in_evaluation);
   ModuleId module_here();
 
-  void name_module(const void* module, const void* model, std::u32string_view name);
+  ModuleId name_module(const void* module, const void* model, std::u32string_view name);
   void forget_model(const void* model);
 
   std::vector<Frame> frames_of(SiteId site) const;  // innermost first

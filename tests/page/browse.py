@@ -246,6 +246,8 @@ def check_snapshot(browser, tally, folder):
     with Report(browser, path, viewport=PHONE) as page:
         assert "GROWS" in page.inner_text(".verdict.bad")
         assert "eval_with_grad.cpp:" in page.inner_text(".legend")
+        assert "eval_with_grad.cpp:" in page.inner_text(".peak-view dl")
+        assert page.text_content(".peak-view .top").startswith("peak ")
         assert page.locator(".notes p").first.is_visible()
         tour(page)
 
