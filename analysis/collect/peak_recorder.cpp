@@ -25,17 +25,15 @@ constinit thread_local int backwards_here = 0;
 Peaks with_sources(const Moments& moments, bool with_lines) {
   std::vector<StackId> stacks = {moments.refused_site};
   for (const auto* moment : {&moments.highest, &moments.refusal}) {
-    for (const Span& span : *moment ? std::span((*moment)->spans) : std::span<const Span>())
-      stacks.push_back(span.site);
+    if (!*moment) continue;
+    for (const Span& span : (*moment)->spans) stacks.push_back(span.site);
+    stacks.insert(stacks.end(), (*moment)->used_sites.begin(), (*moment)->used_sites.end());
   }
   const SourceTable sources = with_lines ? sources_of(stacks) : SourceTable();
-  std::map<SiteId, Origin> origins;
-  const auto origin = [&](SiteId site) -> const Origin& {
-    const auto [entry, is_new] = origins.try_emplace(site);
-    if (!is_new) return entry->second;
-    for (const SourceLine& line : sources.lines(site)) entry->second.frames.push_back({line});
-    entry->second.instead = "no line: older than the check, or compiled without -g1";
-    return entry->second;
+  const auto origin = [&](SiteId site) {
+    Origin found = {.instead = "no line: older than the check, or compiled without -g1"};
+    for (const SourceLine& line : sources.lines(site)) found.frames.push_back({line});
+    return found;
   };
   return explain(moments, {origin});
 }
@@ -138,12 +136,14 @@ void PeakRecorder::find_roles() {
   });
 }
 
-Peaks PeakRecorder::read(bool with_lines) const {
-  std::unique_lock guard(Recorders::instance().lock);
-  if (has_failed_) return {.unmeasured = "the check had no memory left for its own tables"};
-  const Moments moments = ledger_.moments(false);
-  guard.unlock();
-  return with_sources(moments, with_lines);
+std::shared_future<Peaks> PeakRecorder::read(std::int64_t most_reserved, bool with_lines) const {
+  const std::lock_guard guard(Recorders::instance().lock);
+  if (has_failed_)
+    return std::async(std::launch::deferred,
+                      [] { return Peaks{.unmeasured = "the check had no memory left for its own tables"}; });
+  Moments moments = ledger_.moments(false);
+  moments.most_reserved = most_reserved;
+  return std::async(std::launch::deferred, with_sources, std::move(moments), with_lines);
 }
 
 void PeakRecorder::note_saved(const Node& node) noexcept {

@@ -1,6 +1,8 @@
 // Keeps a ledger of the engine's blocks, from which a report explains the peak.
 #pragma once
 
+#include <future>
+
 #include "tally/analysis/process/tensor_ledger.h"
 #include "tally/engine/autograd/node.h"
 #include "tally/engine/memory/allocator.h"
@@ -16,7 +18,8 @@ class PeakRecorder {
   PeakRecorder& operator=(const PeakRecorder&) = delete;
 
   void step_ends();
-  Peaks read(bool with_lines = true) const;
+  // The work is done when the result is first asked for.
+  std::shared_future<Peaks> read(std::int64_t most_reserved = 0, bool with_lines = true) const;
 
   // The rest are for every recorder. This visits each live tensor. A block that dies before any visit gets its role
   // from what autograd did with it.

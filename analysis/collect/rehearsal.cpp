@@ -159,7 +159,7 @@ Peak Rehearsal::peak_of(std::int64_t batch_size) {
     recorder.step_ends();
   }
   runtime_.after_allocation = nullptr;
-  Peak peak = recorder.read().highest.value_or(Peak());
+  Peak peak = recorder.read().get().highest.value_or(Peak());
   peak.step.reset();
   return peak;
 }

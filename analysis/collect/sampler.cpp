@@ -103,14 +103,12 @@ Results Sampler::measurements(bool cut_short) const {
   const Timeline::Frame now = take_frame(steps);
   timeline->finish(last_frame ? std::optional(now) : std::nullopt);
   PeakRecorder::find_roles();
-  Peaks peaks = peak_recorder_.read(traces_);
-  if (peaks.highest) peaks.reserved = peak_.reserved;
   return {.samples = std::make_shared<Samples>(series_.totals),
           .breakdown = now.parts,
           .timeline = timeline,
           .peak_live_bytes = peak_.requested,
           .peak_reserved_bytes = peak_.reserved,
-          .peaks = std::make_shared<Peaks>(std::move(peaks))};
+          .peaks = [peaks = peak_recorder_.read(peak_.reserved, traces_)]() -> const Peaks& { return peaks.get(); }};
 }
 
 }  // namespace tally::detail

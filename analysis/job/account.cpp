@@ -20,10 +20,10 @@ TALLY_RECORD(MemoryBreakdown, parameters, gradients, optimizer_state, other_tens
 TALLY_RECORD(Origin::Frame, place, function)
 TALLY_RECORD(Origin, frames, library, instead)
 TALLY_RECORD(PeakLine, origin, bytes, blocks, parts, modules, inside)
-TALLY_RECORD(PeakAdvice, kind, bytes, line, modules, count)
+TALLY_RECORD(PeakAdvice, kind, bytes, line, modules, count, needs_care)
 TALLY_RECORD(Peak::Module, name, parts)
 TALLY_RECORD(Peak, device, step, bytes, parts, lines, modules, advice, course)
-TALLY_RECORD(Shortage, alive, asked, origin, cached, piled, is_fragmented, was_survived)
+TALLY_RECORD(Shortage, alive, asked, origin, cached, piled, is_fragmented, has_fitted, was_survived)
 TALLY_RECORD(Peaks, highest, reserved, shortage, unmeasured, is_pytorch)
 TALLY_RECORD(Account::Charge, finding, is_certain)
 TALLY_RECORD(Account::Point, step, sample, parts)
@@ -46,7 +46,7 @@ GrowthReport report_of(const Account& account) {
       .breakdown = now.parts,
       .timeline = timeline,
       .balance = std::make_shared<Balance>(account.balance),
-      .peaks = std::make_shared<Peaks>(account.peaks)};
+      .peaks = [peaks = account.peaks]() -> const Peaks& { return peaks; }};
   for (const Account::Charge& each : account.charges) results.findings.push_back(each.finding);
   return make_report(account.judgement, std::move(results));
 }

@@ -145,7 +145,8 @@ std::optional<std::string> Job::doubt_about(int id, const Member& member) const 
   const std::optional<Account>& account = member.account;
   const std::string name = account ? name_of(*account) : text("process {} ({})", id, member.command);
   const std::vector<Reading>& readings = member.readings;
-  if (readings.empty() || (account && !account->charges.empty())) return {};
+  if (readings.empty() || (account && (!account->charges.empty() || (account->is_final && account->peaks.shortage))))
+    return {};
   if (account && account->judgement.verdict == GrowthVerdict::flat) {
     const std::int64_t more = readings.back().bytes - member.peak_at_account;
     if (account->is_final || more < std::max(material_bytes, member.peak_at_account / 4)) return {};

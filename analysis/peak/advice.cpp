@@ -23,29 +23,26 @@ std::int64_t fall_with(const Moment& moment, std::span<const Span> spans, std::i
   return height_of(moment, moment.spans) - std::max(height_of(moment, spans), floor);
 }
 
-std::optional<SourceLine> innermost_line(const Origin& origin) {
-  return origin.frames.empty() ? std::nullopt : std::optional(origin.frames[0].place);
-}
+using LineId = std::pair<std::string, int>;
+
+LineId id_of(const SourceLine& line) { return {line.file, line.line}; }
 
 std::optional<SourceLine> outer_line(const Origin& origin) {
-  return origin.call ? origin.call : innermost_line(origin);
+  return origin.frames.empty() ? std::nullopt : std::optional(origin.frames[origin.call].place);
 }
 
-bool is_same_line(const std::optional<SourceLine>& a, const std::optional<SourceLine>& b) {
-  return a && b && a->line == b->line && a->file == b->file;
-}
-
-// The site of the outer line that has the most of these bytes.
-SiteId largest_site(const std::map<SiteId, std::int64_t>& bytes, const Names& names) {
-  std::map<std::pair<std::string, int>, std::int64_t> by_line;
-  const auto total = [&](SiteId site) -> std::int64_t& {
-    const SourceLine line = outer_line(names.origin(site)).value_or(SourceLine());
-    return by_line[{line.file, line.line}];
-  };
-  for (const auto& [site, own] : bytes) total(site) += own;
-  return std::ranges::max_element(bytes, {},
-                                  [&](const auto& each) { return std::pair(total(each.first), each.second); })
-      ->first;
+// Of sites with so many bytes each, those of the line that has the most.
+std::vector<SiteId> largest_line(const std::map<SiteId, std::int64_t>& bytes,
+                                 const std::function<std::optional<SourceLine>(SiteId)>& line_of) {
+  std::map<LineId, std::pair<std::int64_t, std::vector<SiteId>>> lines;
+  for (const auto& [site, own] : bytes) {
+    const std::optional<SourceLine> line = line_of(site);
+    if (!line) continue;
+    lines[id_of(*line)].first += own;
+    lines[id_of(*line)].second.push_back(site);
+  }
+  const auto largest = std::ranges::max_element(lines, {}, [](const auto& each) { return each.second.first; });
+  return largest == lines.end() ? std::vector<SiteId>() : largest->second.second;
 }
 
 // With no graph, a block lives until the operation that reads it has made its result. `spans` are in order of birth.
@@ -58,50 +55,73 @@ Tick end_without_graph(const Span& span, std::span<const Span> spans) {
   return std::min(span.died, span.saved_at + 1);
 }
 
+// The line to put under no_grad must be in no stack whose graph a backward has used. It is the call of the model, or
+// else the nearest caller of that, or else the nearest line within it.
+std::optional<SourceLine> line_that_never_trains(const Origin& origin, const std::set<LineId>& trained) {
+  const auto is_free = [&](const Origin::Frame& frame) { return !trained.contains(id_of(frame.place)); };
+  const auto call = origin.frames.begin() + static_cast<std::ptrdiff_t>(origin.call);
+  if (const auto outer = std::find_if(call, origin.frames.end(), is_free); outer != origin.frames.end())
+    return outer->place;
+  const auto inner = std::find_if(std::reverse_iterator(call), origin.frames.rend(), is_free);
+  return inner == origin.frames.rend() ? std::nullopt : std::optional(inner->place);
+}
+
 PeakAdvice without_graphs(const Moment& moment, const Names& names) {
-  std::vector<Span> spans = moment.spans;
+  const auto is_wasted = [](const Span& span) {
+    return span.role == Role::saved_for_backward && span.fate >= Span::Fate::doubtful;
+  };
   std::map<SiteId, std::int64_t> wasted;
-  for (Span& span : spans) {
-    if (span.role != Role::saved_for_backward || span.fate != Span::Fate::wasted) continue;
-    if (span.is_alive(moment.at)) wasted[span.site] += span.bytes;
-    if (span.saved_at <= moment.begin && !span.is_input) {
-      span.died = std::min(span.died, moment.begin);
-    } else if (!span.is_input) {
-      span.died = end_without_graph(span, moment.spans);
-    }
+  for (const Span& span : moment.spans) {
+    if (is_wasted(span)) wasted[span.site] += span.is_alive(moment.at) ? span.bytes : 0;
   }
   if (wasted.empty()) return {};
-  // The whole call needs no graph, unless a backward uses another part of it.
-  const Origin& origin = names.origin(largest_site(wasted, names));
-  const bool is_partly_used = std::ranges::any_of(moment.spans, [&](const Span& span) {
-    return span.used_at != never && is_same_line(names.origin(span.site).call, origin.call);
-  });
-  return {Kind::no_grad, fall_with(moment, spans, std::max(moment.floors.unsaved, moment.floors.training)),
-          is_partly_used ? innermost_line(origin) : outer_line(origin)};
+  std::set<LineId> trained;
+  for (const SiteId site : moment.used_sites) {
+    for (const Origin::Frame& frame : names.origin(site).frames) trained.insert(id_of(frame.place));
+  }
+  const auto line_of = [&](SiteId site) { return line_that_never_trains(names.origin(site), trained); };
+  const std::vector<SiteId> largest = largest_line(wasted, line_of);
+  if (largest.empty()) return {};
+  std::erase_if(wasted, [&](const auto& each) { return !line_of(each.first); });
+
+  std::vector<Span> spans = moment.spans;
+  for (Span& span : spans) {
+    if (!is_wasted(span) || span.is_input || !wasted.contains(span.site)) continue;
+    span.died =
+        span.saved_at <= moment.begin ? std::min(span.died, moment.begin) : end_without_graph(span, moment.spans);
+  }
+  const auto is_doubtful = [&](const Span& span) {
+    return span.site == largest[0] && span.fate == Span::Fate::doubtful;
+  };
+  return {.kind = Kind::no_grad,
+          .bytes = fall_with(moment, spans, std::max(moment.floors.unsaved, moment.floors.training)),
+          .line = line_of(largest[0]),
+          .needs_care = std::ranges::any_of(moment.spans, is_doubtful)};
 }
 
 PeakAdvice without_old_results(const Moment& moment, const Names& names) {
-  std::set<SiteId> at_work;
+  std::set<SiteId> at_work, keeping;
   for (const Span& span : moment.spans) {
     if (span.born > moment.begin) at_work.insert(span.site);
+    if (span.is_piled && span.is_alive(moment.at)) keeping.insert(span.site);
   }
   // A result is replaced within the step. A step that ran out of memory may not have got so far.
   const auto is_replaced = [&](const Span& span) {
-    return span.is_left_over && span.is_alive(moment.at) &&
+    return span.is_left_over && span.is_alive(moment.at) && !keeping.contains(span.site) &&
            (moment.asked > 0 || (span.died <= moment.end + 1 && at_work.contains(span.site)));
   };
   std::map<SiteId, std::int64_t> old;
   for (const Span& span : moment.spans) {
     if (is_replaced(span)) old[span.site] += span.bytes;
   }
-  if (old.empty()) return {};
-  const std::optional<SourceLine> line = outer_line(names.origin(largest_site(old, names)));
+  const auto line_of = [&](SiteId site) { return outer_line(names.origin(site)); };
+  const std::vector<SiteId> sites = largest_line(old, line_of);
+  if (sites.empty()) return {};
   std::vector<Span> spans = moment.spans;
-  std::erase_if(spans, [&](const Span& span) {
-    return is_replaced(span) && is_same_line(outer_line(names.origin(span.site)), line);
-  });
+  std::erase_if(spans,
+                [&](const Span& span) { return is_replaced(span) && std::ranges::binary_search(sites, span.site); });
   const bool trains = std::ranges::any_of(spans, [&](const Span& span) { return span.saved_at > moment.begin; });
-  return {Kind::del, fall_with(moment, spans, trains ? 0 : moment.floors.training), line};
+  return {Kind::del, fall_with(moment, spans, trains ? 0 : moment.floors.training), line_of(sites[0])};
 }
 
 // The modules that a user would checkpoint: `blocks.3` for all that is within it.
@@ -199,7 +219,15 @@ PeakAdvice with_checkpoints(const Moment& moment, const Names& names) {
   const auto depth = std::ranges::count_if(units.families, [&](const auto& each) { return families.contains(each); });
   const PeakAdvice singly = with_checkpoints(moment, units, families, 1),
                    in_runs = with_checkpoints(moment, units, families, std::llround(std::sqrt(depth)));
-  return 4 * in_runs.bytes > 5 * singly.bytes ? in_runs : singly;
+  PeakAdvice advice = 4 * in_runs.bytes > 5 * singly.bytes ? in_runs : singly;
+  for (const Span& span : moment.spans) {
+    if (span.born <= moment.begin || units.of(span.made_in) < 0 ||
+        !families.contains(units.families[units.of(span.made_in)]))
+      continue;
+    if (!advice.line) advice.line = outer_line(names.origin(span.site));
+    advice.needs_care = advice.needs_care || names.module(span.made_in).keeps_statistics;
+  }
+  return advice;
 }
 
 PeakAdvice with_a_usual_batch(const Moment& moment, const Names& names) {
@@ -216,8 +244,9 @@ std::vector<PeakAdvice> advice_on(const Moment& moment, const Names& names) {
   constexpr std::int64_t least_bytes = 1 << 20;
   const std::int64_t least = std::max(height_of(moment, moment.spans) / 10, least_bytes);
   // A graph that nothing needs is a plain mistake, and the rest would only work round it.
-  if (const PeakAdvice first = without_graphs(moment, names); first.bytes >= least) return {first};
-  std::vector<PeakAdvice> advice = {with_a_usual_batch(moment, names), without_old_results(moment, names),
+  const PeakAdvice first = without_graphs(moment, names);
+  if (first.bytes >= least && !first.needs_care) return {first};
+  std::vector<PeakAdvice> advice = {first, with_a_usual_batch(moment, names), without_old_results(moment, names),
                                     with_checkpoints(moment, names)};
   std::erase_if(advice, [&](const PeakAdvice& each) { return each.bytes < least; });
   std::ranges::stable_sort(advice, std::greater(), &PeakAdvice::bytes);

@@ -9,7 +9,7 @@
 namespace tally::detail {
 namespace {
 
-using LineKey = std::pair<std::string_view, int>;
+using LineKey = std::pair<std::string, int>;
 
 LineKey own_line_of(const Origin& origin) {
   return origin.frames.empty() ? LineKey(origin.instead, 0)
@@ -38,28 +38,39 @@ Parts by_role(std::span<const Span* const> spans) {
   return parts;
 }
 
-std::vector<PeakLine> by_line(std::span<const Span* const> spans, const Names& names, LineKey key_of(const Origin&)) {
-  std::map<LineKey, std::vector<const Span*>> by_key;
-  for (const Span* span : spans) by_key[key_of(names.origin(span->site))].push_back(span);
-  std::vector<std::vector<const Span*>> groups;
-  groups.reserve(by_key.size());
-  for (auto& [key, group] : by_key) groups.push_back(std::move(group));
-  // Of two lines with equal bytes, the one that the source met first comes first.
-  std::ranges::sort(groups, {}, [](const auto& group) { return std::ranges::min(group, {}, &Span::site)->site; });
+using Group = std::vector<const Span*>;
+
+// The largest, largest first. Of two with equal bytes, the one that the source met first comes first.
+std::vector<Group> by_line(const Group& spans, const Names& names, LineKey key_of(const Origin&)) {
+  std::map<LineKey, Group> by_key;
+  std::map<SiteId, Group*> by_site;
+  for (const Span* span : spans) {
+    Group*& group = by_site[span->site];
+    if (!group) group = &by_key[key_of(names.origin(span->site))];
+    group->push_back(span);
+  }
+  std::map<std::pair<std::int64_t, SiteId>, Group> ranked;
+  for (auto& [key, group] : by_key) {
+    const std::pair rank(-total_of(by_role(group)), std::ranges::min(group, {}, &Span::site)->site);
+    ranked[rank] = std::move(group);
+  }
+  std::vector<Group> groups;
+  for (auto each = ranked.begin(); each != ranked.end() && groups.size() < most_lines; ++each)
+    groups.push_back(std::move(each->second));
+  return groups;
+}
+
+std::vector<PeakLine> lines_of(const std::vector<Group>& groups, const Names& names) {
   std::vector<PeakLine> lines;
-  for (const std::vector<const Span*>& group : groups) {
-    const Parts parts = by_role(group);
-    PeakLine& line = lines.emplace_back();
-    line.site = group[0]->site;
-    line.origin = names.origin(line.site);
-    line.bytes = total_of(parts);
-    line.parts = parts;
+  for (const Group& group : groups) {
+    PeakLine& line = lines.emplace_back(PeakLine{group[0]->site, names.origin(group[0]->site)});
+    line.parts = by_role(group);
+    line.bytes = total_of(line.parts);
     for (const Span* span : group) line.blocks += span->blocks;
     for (Peak::Module& module : by_module(group, names)) {
       if (std::ranges::count(line.modules, module.name) == 0) line.modules.push_back(std::move(module.name));
     }
   }
-  std::ranges::stable_sort(lines, std::greater(), &PeakLine::bytes);
   return lines;
 }
 
@@ -121,15 +132,12 @@ std::vector<std::int64_t> levels_of(const Moment& moment, std::span<const Span> 
 }
 
 std::vector<PeakLine> lines_at(Tick when, std::span<const Span> spans, const Names& names) {
-  std::vector<const Span*> alive = alive_at(when, spans);
-  std::vector<PeakLine> lines = by_line(alive, names, own_line_of);
-  lines.resize(std::min(lines.size(), most_lines));
+  const Group alive = alive_at(when, spans);
+  const std::vector<Group> groups = by_line(alive, names, own_line_of);
+  std::vector<PeakLine> lines = lines_of(groups, names);
   // One line of the user's, such as `model(batch)`, may stand for a whole library.
   if (lines.empty() || 2 * lines[0].bytes <= total_of(by_role(alive))) return lines;
-  std::erase_if(
-      alive, [&](const Span* span) { return own_line_of(names.origin(span->site)) != own_line_of(lines[0].origin); });
-  std::vector<PeakLine> inside = by_line(alive, names, library_line_of);
-  inside.resize(std::min(inside.size(), most_lines));
+  std::vector<PeakLine> inside = lines_of(by_line(groups[0], names, library_line_of), names);
   if (inside.size() > 1 || inside[0].origin.library) lines[0].inside = std::move(inside);
   return lines;
 }
@@ -146,7 +154,20 @@ Peaks explain(const Moments& moments, const Names& names) {
                                                        .was_survived = moments.was_survived});
   shortage.cached = std::max<std::int64_t>(moments.reserved - shortage.alive.bytes, 0);
   shortage.is_fragmented = is_fragmentation(shortage.asked, moments.reserved, shortage.cached, moments.unreserved);
+  shortage.has_fitted = shortage.asked > 0 && peaks.highest && moments.highest->at < moments.refusal->at &&
+                        peaks.highest->bytes - shortage.asked >= shortage.alive.bytes;
   return peaks;
+}
+
+Blame blame_for(const Shortage& shortage, std::int64_t kept, std::int64_t process_bytes) {
+  const bool is_elsewhere = !shortage.is_fragmented && (shortage.asked == 0 || shortage.has_fitted);
+  const std::int64_t all =
+      std::max(shortage.alive.bytes / 10 + shortage.asked / 10, is_elsewhere ? process_bytes / 10 : 0);
+  const auto adds_more = [&](const PeakAdvice& each) {
+    return each.kind == PeakAdvice::Kind::batch && each.bytes > kept;
+  };
+  if (kept > all && std::ranges::none_of(shortage.alive.advice, adds_more)) return Blame::leak;
+  return shortage.is_fragmented ? Blame::cache : is_elsewhere ? Blame::other : Blame::step;
 }
 
 }  // namespace tally::detail

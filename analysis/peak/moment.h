@@ -15,7 +15,8 @@ inline constexpr Tick never = INT64_MAX;
 // One block, or several old ones that are alike. It is alive from `born` until just before `died`.
 struct Span {
   // What a backward has done with the saved blocks of its site.
-  enum class Fate : std::uint8_t { used, awaited, wasted };
+  // `doubtful` is awaited by a model in evaluation.
+  enum class Fate : std::uint8_t { used, awaited, doubtful, wasted };
 
   std::int64_t bytes = 0;
   Tick born = 0, died = never;
@@ -27,6 +28,7 @@ struct Span {
   Fate fate = Fate::used;
   bool is_input = false;      // of a model
   bool is_left_over = false;  // a result of the step before
+  bool is_piled = false;      // older than that, and yet from after the first step
 
   bool is_alive(Tick when) const { return born <= when && when < died; }
 };
@@ -48,7 +50,8 @@ struct Moment {
   Floors floors = {};
   std::int64_t input = 0, usual_input = 0;  // elements
   SiteId input_site = 0;
-  std::int64_t piled = 0;  // as in Shortage
+  std::vector<SiteId> used_sites = {};  // whose saved blocks a backward has ever used
+  std::int64_t piled = 0;               // as in Shortage
 };
 
 // Of one device.
@@ -66,8 +69,9 @@ struct Names {
   struct Module {
     std::string name = {};  // as `blocks.0.attn`, or a whole model's class
     ModuleId model = 0;
+    bool keeps_statistics = false;  // as BatchNorm does
   };
-  std::function<const Origin&(SiteId)> origin;
+  std::function<Origin(SiteId)> origin;
   std::function<Module(ModuleId)> module = [](ModuleId) { return Module(); };
 };
 

@@ -26,10 +26,10 @@ struct Origin {
     SourceLine place = {};
     std::string function = {};
   };
-  std::vector<Frame> frames = {};       // the user's, innermost first
-  std::optional<Frame> library = {};    // the innermost below those
-  std::string instead = {};             // what to say if there are no frames
-  std::optional<SourceLine> call = {};  // the user's line that called the outermost module
+  std::vector<Frame> frames = {};     // the user's, innermost first
+  std::optional<Frame> library = {};  // the innermost below those
+  std::string instead = {};           // what to say if there are no frames
+  std::size_t call = 0;               // the frame that called the outermost module, or else the first
 };
 
 struct PeakLine {
@@ -52,6 +52,8 @@ struct PeakAdvice {
   std::optional<SourceLine> line = {};
   std::string modules = {};  // to checkpoint, such as "blocks.*"
   std::int64_t count = 0;    // modules in one checkpoint, or the batch's size as a percentage of the usual
+  // That a backward may yet have come, or that the modules keep running statistics.
+  bool needs_care = false;
 };
 
 struct Peak {
@@ -79,8 +81,14 @@ struct Shortage {
   std::int64_t cached = 0;  // reserved by the allocator, and not in use
   std::int64_t piled = 0;   // of what was alive, made in earlier steps and never let go
   bool is_fragmented = false;
+  bool has_fitted = false;  // more than this, the request included, was alive earlier
   bool was_survived = false;
 };
+
+enum class Blame : std::uint8_t { leak, cache, step, other };
+// A leak is to blame if it has `kept` a tenth of what was needed, and more than a large batch has added.
+// `process_bytes` is all that the process had, if the device is the host and that is known.
+Blame blame_for(const Shortage& shortage, std::int64_t kept, std::int64_t process_bytes = 0);
 
 // All that one source knows of its peak.
 struct Peaks {

@@ -10,16 +10,14 @@ namespace tally::detail {
 void TensorLedger::Roll::add(Block block, const Round& round, Tick end) {
   block.is_piled =
       block.born > round.piled_from && block.born <= round.piled_to && block.role >= Role::saved_for_backward;
-  if (block.born <= round.results_from && block.role != Role::saved_for_backward) {
-    const auto [entry, is_new] =
-        old.try_emplace({block.site, block.role, block.died > end ? never : block.died, block.is_piled}, blocks.size());
-    if (!is_new) {
-      blocks[entry->second].bytes += block.bytes;
-      blocks[entry->second].blocks += block.blocks;
-      return;
-    }
-  }
   blocks.push_back(block);
+  if (block.born > round.results_from || block.role == Role::saved_for_backward) return;
+  const auto [entry, is_new] = old.try_emplace(
+      {block.site, block.role, block.died > end ? never : block.died, block.is_piled}, blocks.size() - 1);
+  if (is_new) return;
+  blocks.pop_back();
+  blocks[entry->second].bytes += block.bytes;
+  blocks[entry->second].blocks += block.blocks;
 }
 
 TensorLedger::Book& TensorLedger::book_of(std::string_view device) {
@@ -72,8 +70,8 @@ void TensorLedger::allocated(Address address, const Request& request) {
       {.bytes = request.bytes, .born = ++now_, .site = request.site, .made_in = request.module}, &book, rounds_};
   block.is_of_backward = request.is_in_backward;
   enter(address, block);
-  site_of(request.site).is_in_evaluation = request.is_in_evaluation;
   book.level += request.bytes;
+  site_of(request.site).is_in_evaluation = request.is_in_evaluation;
   book.most_reserved = std::max(book.most_reserved, request.reserved);
   book.in_round = std::max(book.in_round, book.level);
   book.in_backward = std::max(book.in_backward, book.level);
@@ -90,12 +88,12 @@ void TensorLedger::freed(Address address) {
   Block block = with_role(*entry);
   live_.erase(address);
   entry->book = nullptr;
-  spare_.push_back(entry);
   Book& book = *block.book;
   if (block.is_pending && block.born > book.refusal.at) site_of(block.site).was_wasted = true;
   settle(block);
   block.died = now_ + 1;
   book.level -= block.bytes;
+  spare_.push_back(entry);
   book.dead.add(block, round_, never);
   for (Record* record : {&book.highest, &book.refusal}) {
     if (record->end != never && block.born <= record->end) record->dead.add(block, record->round, record->end + 1);
@@ -106,7 +104,10 @@ void TensorLedger::refused(const Request& request) {
   Book& book = book_of(request.device);
   book.request = request;
   book.request.device = {};
-  book.is_of_next_step = site_of(request.site).makes_inputs && request.module == 0 && results_end_ > round_.begin;
+  if (request.cached > 0) book.request.reserved = book.level + book.adopted + request.cached;
+  book.is_of_next_step = request.site < sites_.size() && sites_[request.site].makes_inputs && request.module == 0 &&
+                         results_end_ > round_.begin;
+  book.refused_in = rounds_;
   book.refusal.at = ++now_;
   book.refusal.end = never;
   book.refusal.level = book.level;
@@ -156,13 +157,15 @@ void TensorLedger::adopt(Address address, std::string_view device, std::int64_t 
 void TensorLedger::begin_round() {
   for (Book& book : books_) {
     constexpr double classes_in_a_doubling = 8;
-    Batches& batches = book.batches[static_cast<int>(classes_in_a_doubling * std::log2(round_.input + 1))];
+    Batches& batches =
+        book.batches[{round_.site, static_cast<int>(classes_in_a_doubling * std::log2(round_.input + 1))}];
     batches = {batches.count + 1, std::max(batches.input, round_.input),
                std::max(batches.highest, std::exchange(book.in_round, 0))};
     for (Record* record : {&book.highest, &book.refusal}) {
       if (!record->is_open()) continue;
       record->round = round_;
       record->end = now_;
+      record->dead.old.clear();
       record->dead = book.dead;
     }
     book.dead.blocks.clear();

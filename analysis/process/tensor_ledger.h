@@ -1,5 +1,7 @@
 // Every live block of tensor memory, and the blocks of the step in which there was most of it. Its owner locks it.
 //
+// An event for which its own tables have no room throws, and leaves them usable.
+//
 // It goes by rounds, which are steps as a model sees them: one begins with the first call of a model after a backward,
 // or when a call comes round again. So each batch of a validation is a round, even within a step of training.
 #pragma once
@@ -25,6 +27,7 @@ class TensorLedger {
     bool is_in_backward = false;
     bool is_in_evaluation = false;  // the model was told that it is not training
     std::int64_t reserved = 0;      // by the device's allocator, if it says
+    std::int64_t cached = 0;        // or else what it has free, at a refusal
     bool may_be_retried = false;    // with less, by the same operation, as cuDNN's are. Then memory has not run out
   };
 
@@ -70,7 +73,7 @@ class TensorLedger {
     std::uint16_t saves = 0;  // that have not been released
     bool is_held = false;     // by more than graphs
     bool is_pending = false;  // only a graph holds it, and no backward has come
-    bool is_of_backward = false, is_piled = false;
+    bool is_of_backward = false;
   };
   struct Round {
     Tick begin = 0;
@@ -111,9 +114,10 @@ class TensorLedger {
     Moment::Floors floors;
     Roll dead;  // in this round
     Record highest, refusal;
-    Request request;                      // that was refused
-    bool is_of_next_step = false;         // that request, since it was for the next batch
-    std::pmr::map<int, Batches> batches;  // rounds, by the size of their input
+    Request request;                                         // that was refused
+    std::uint32_t refused_in = 0;                            // that round
+    bool is_of_next_step = false;                            // that request, since it was for the next batch
+    std::pmr::map<std::pair<SiteId, int>, Batches> batches;  // rounds, by their call and the size of its input
   };
   struct Site {
     bool was_used = false, was_wasted = false, is_in_evaluation = false, makes_inputs = false;

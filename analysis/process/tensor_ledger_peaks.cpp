@@ -5,15 +5,17 @@
 
 namespace tally::detail {
 
-// The usual input is the largest, once the largest tenth are left out.
+// The usual input of a call is its largest, once the largest tenth are left out.
 void TensorLedger::compare_batches(const Book& book, Moment& moment) {
   constexpr std::int64_t fewest = 4;
   std::int64_t all = 0, counted = 0;
-  for (const auto& [size, batches] : book.batches) all += batches.input > 0 ? batches.count : 0;
-  for (const auto& [size, batches] : book.batches) {
-    if (all < fewest || counted >= all - std::max<std::int64_t>(all / 10, 1)) break;
-    counted += batches.input > 0 ? batches.count : 0;
-    moment.usual_input = batches.input;
+  for (const auto& [kind, batches] : book.batches) all += kind.first == moment.input_site ? batches.count : 0;
+  for (const auto& [kind, batches] : book.batches) {
+    if (kind.first == moment.input_site) {
+      if (all < fewest || counted >= all - std::max<std::int64_t>(all / 10, 1)) continue;
+      counted += batches.count;
+      moment.usual_input = batches.input;
+    }
     moment.floors.usual_batch = std::max(moment.floors.usual_batch, batches.highest + book.adopted);
   }
 }
@@ -32,6 +34,9 @@ Moment TensorLedger::moment_of(const Book& book, const Record& record, bool has_
                    .input = round.input,
                    .input_site = round.site};
   compare_batches(book, moment);
+  for (SiteId site = 0; site < sites_.size(); ++site) {
+    if (sites_[site].was_used) moment.used_sites.push_back(site);
+  }
 
   Pages pages;
   std::pmr::monotonic_buffer_resource scratch(&pages);
@@ -46,8 +51,12 @@ Moment TensorLedger::moment_of(const Book& book, const Record& record, bool has_
     Span& span = moment.spans.emplace_back(block);
     const Site site = block.site < sites_.size() ? sites_[block.site] : Site();
     // Running out of memory keeps a backward from coming, and that is no fault of the graph's.
-    const bool is_over = site.was_wasted || site.is_in_evaluation || (has_finished && !span.is_alive(book.refusal.at));
-    span.fate = site.was_used || span.born == 0 ? Span::Fate::used : is_over ? Span::Fate::wasted : Span::Fate::awaited;
+    const bool is_over = site.was_wasted || (has_finished && !span.is_alive(book.refusal.at));
+    using Fate = Span::Fate;
+    span.fate = site.was_used || span.born == 0 ? Fate::used
+                : is_over                       ? Fate::wasted
+                : site.is_in_evaluation         ? Fate::doubtful
+                                                : Fate::awaited;
     span.is_left_over = span.born > round.results_from && span.born <= round.results_to && !span.is_input &&
                         span.role >= Role::saved_for_backward && span.saved_at <= round.results_to &&
                         (span.used_at <= round.begin || span.used_at == never);
@@ -69,7 +78,7 @@ Moments TensorLedger::moments(bool has_finished) const {
   moments.refusal = moment_of(*book, book->refusal, has_finished);
   moments.refused_site = book->request.site;
   moments.reserved = book->request.reserved;
-  moments.was_survived = !book->refusal.is_open();
+  moments.was_survived = has_finished || rounds_ > book->refused_in + 1;  // a handler may call the model once
   return moments;
 }
 

@@ -57,7 +57,8 @@ Json origin_json(const Origin& origin) {
   Json json = frame_json(first);
   json["source"] = first ? or_null(first->place.text) : Json();
   json["callers"] = Json::array();
-  for (std::size_t i = 1; i < origin.frames.size(); ++i) json["callers"].push_back(frame_json(&origin.frames[i]));
+  for (std::size_t i = 1; i < std::min<std::size_t>(origin.frames.size(), 3); ++i)
+    json["callers"].push_back(frame_json(&origin.frames[i]));
   return json;
 }
 
@@ -80,7 +81,8 @@ Json lines_json(std::span<const PeakLine> lines) {
   return list;
 }
 
-void add_peaks(Json& json, const Peaks& peaks, bool is_leak_to_blame) {
+void add_peaks(Json& json, const Peaks& peaks, Blame blame) {
+  constexpr std::array blames = {"leak", "cache", "step", "other"};
   json["peak"] = peaks.highest ? peak_json(*peaks.highest, peaks) : Json();
   json["peak_unmeasured"] = or_null(peaks.unmeasured);
   json["out_of_memory"] = peaks.shortage.has_value();
@@ -88,9 +90,7 @@ void add_peaks(Json& json, const Peaks& peaks, bool is_leak_to_blame) {
   if (const auto& shortage = peaks.shortage) {
     json["failure"] = {{"asked_bytes", shortage->asked > 0 ? Json(shortage->asked) : Json()},
                        {"asked_at", origin_json(shortage->origin)},
-                       {"blame", is_leak_to_blame          ? "leak"
-                                 : shortage->is_fragmented ? "cache"
-                                                           : "step"},
+                       {"blame", blames[static_cast<std::size_t>(blame)]},
                        {"cached_bytes", shortage->cached},
                        {"recovered", shortage->was_survived}};
     json["failure"].update(peak_json(shortage->alive, peaks));

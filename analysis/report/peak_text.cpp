@@ -62,14 +62,15 @@ void add_inside(TextRows& rows, std::span<const PeakLine> inside, const Peak& pe
 
 TextRows lines_and_advice(const Peak& peak, Detail detail, bool is_pytorch) {
   TextRows rows;
-  if (detail == Detail::total) return rows;
+  constexpr std::int64_t too_small_to_matter = 1 << 20;
   const bool is_brief = detail == Detail::few_lines;
+  if (detail == Detail::total || (is_brief && peak.bytes < too_small_to_matter)) return rows;
   const std::size_t most = is_brief ? 3 : 5;
   const std::int64_t least = peak.bytes / (is_brief ? 10 : 100);
   for (const PeakLine& line : std::span(peak.lines).first(std::min(peak.lines.size(), most))) {
     if (line.bytes < least) break;
     rows.push_back({format_bytes(line.bytes), text("{}    {}", place_of(line.origin), what_it_is(line, peak))});
-    if (!is_brief) add_inside(rows, line.inside, peak, most);
+    add_inside(rows, line.inside, peak, is_brief ? 1 : most);
   }
   for (const PeakAdvice& advice : peak.advice) rows.push_back({"try", advice_in_words(advice, is_pytorch)});
   return rows;
@@ -83,37 +84,41 @@ std::string place_of(const Origin& origin) {
 
 std::string advice_in_words(const PeakAdvice& advice, bool is_pytorch) {
   const std::string line = advice.line ? short_name(*advice.line) : "that line";
-  const std::string gain = text("which would take {} off this", format_bytes(advice.bytes));
+  const std::string gain = "which would save " + format_bytes(advice.bytes);
   switch (advice.kind) {
     case PeakAdvice::Kind::no_grad:
-      return text("{} around {}, {}. It saves tensors for a backward that has never come",
-                  is_pytorch ? "torch.no_grad()" : "NoGrad", line, gain);
+      return text("{} around {}, {}{}", is_pytorch ? "torch.no_grad()" : "NoGrad", line, gain,
+                  advice.needs_care
+                      ? ", unless a backward was to follow. The model is in eval(), and still saves tensors for one"
+                      : ". It saves tensors for a backward that has never come");
     case PeakAdvice::Kind::del:
       return text("{} the result of {} before the next step, {}, unless that step reads it",
                   is_pytorch ? "del on" : "dropping", line, gain);
     case PeakAdvice::Kind::checkpoint:
-      return text("checkpointing {}{}, {}, at the cost of a second forward pass",
-                  advice.modules == "*" ? "the model's layers" : advice.modules,
-                  advice.count > 1 ? text(" in runs of {}", advice.count) : "", gain);
+      return text("checkpointing {}{}, {} and cost a second forward pass{}",
+                  advice.modules == "*" ? "the layers of the model at " + line : advice.modules,
+                  advice.count > 1 ? text(" in runs of {}", advice.count) : "", gain,
+                  advice.needs_care ? ". That updates BatchNorm's running statistics twice" : "");
     case PeakAdvice::Kind::batch: break;
   }
-  return text("splitting or capping the batch at {}, {}. It is {:.3g} times the usual size", line, gain,
+  return text("splitting or capping the batch that {} is given, {}. It is {:.3g} times the usual size", line, gain,
               static_cast<double>(advice.count) / 100);
 }
 
-std::string headline_of(const Shortage& shortage, bool is_leak_to_blame, GrowthVerdict verdict,
-                        const std::string& growth) {
+std::string headline_of(const Shortage& shortage, Blame blame, GrowthVerdict verdict, const std::string& growth) {
   const std::string what = text("out of memory{}{}{}. ", where_and_when(shortage.alive),
                                 shortage.asked > 0 ? ", asking for " + format_bytes(shortage.asked) : "",
                                 shortage.was_survived ? ", but it went on" : "");
   const bool grows = verdict == GrowthVerdict::grows || verdict == GrowthVerdict::ramps;
-  if (is_leak_to_blame) {
+  if (blame == Blame::leak) {
     return what + (grows ? text("A leak is to blame: it {}.", growth)
                          : text("A leak may be to blame: earlier steps have left {}.", format_bytes(shortage.piled)));
   }
-  const char* cause = shortage.is_fragmented ? "The allocator's cache is to blame: enough was unused, but in pieces."
-                      : shortage.asked > 0   ? "The step itself needs too much."
-                                             : "What was refused was no tensor.";
+  const char* cause = blame == Blame::cache  ? "The allocator's cache is to blame: enough was unused, but in pieces."
+                      : blame == Blame::step ? "The step itself needs too much."
+                      : shortage.asked > 0
+                          ? "More tensors than this have fitted before, so something else has taken the memory."
+                          : "What was refused was no tensor.";
   return what + cause +
          (grows                            ? text(" Also, it {}.", growth)
           : verdict == GrowthVerdict::flat ? " Nothing leaks."
@@ -141,11 +146,16 @@ TextRows rows_of_shortage(const Peaks& peaks) {
   if (shortage.asked > 0) rows.push_back({"asked at", place_of(shortage.origin)});
   rows.push_back({"alive", format_bytes(shortage.alive.bytes) + sum_of(shortage.alive.parts)});
   std::ranges::move(lines_and_advice(shortage.alive, Detail::many_lines, peaks.is_pytorch), std::back_inserter(rows));
-  if (shortage.cached > 0)
+  const bool is_on_host = shortage.alive.device == "cpu";
+  if (shortage.cached > 0 && (shortage.is_fragmented || !is_on_host))
     rows.push_back({"cached", format_bytes(shortage.cached) + " more was reserved, and not in use"});
-  if (shortage.is_fragmented && peaks.is_pytorch)
+  if (shortage.is_fragmented && peaks.is_pytorch) {
     rows.push_back(
-        {"try", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the allocator join its free pieces"});
+        {"try",
+         is_on_host
+             ? "starting the job with MALLOC_MMAP_THRESHOLD_=131072, which gives large blocks back at once"
+             : "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the allocator join its free pieces"});
+  }
   return rows;
 }
 

@@ -16,8 +16,7 @@ std::string place_of(const Origin& origin);
 std::string advice_in_words(const PeakAdvice& advice, bool is_pytorch);
 // "out of memory in step 15, asking for 128 MiB. The step itself needs too much. Nothing leaks."
 // `growth` is what the headline would be otherwise.
-std::string headline_of(const Shortage& shortage, bool is_leak_to_blame, GrowthVerdict verdict,
-                        const std::string& growth);
+std::string headline_of(const Shortage& shortage, Blame blame, GrowthVerdict verdict, const std::string& growth);
 
 enum class Detail : std::uint8_t { total, few_lines, many_lines };
 TextRows rows_of_highest(const Peaks& peaks, Detail detail);

@@ -101,27 +101,29 @@ std::string growth_headline(const GrowthReport& report) {
   return fmt::format("too few steps to judge: {}", report.steps());
 }
 
-// Whether what has been kept is a tenth of what was alive when memory ran out, and more than a large batch added.
-bool is_leak_to_blame(const GrowthReport& report, const detail::Shortage& shortage) {
+// With too few steps for a verdict, what earlier steps have left stands in for the findings.
+detail::Blame blame_of(const GrowthReport& report) {
+  const auto& shortage = detail::peaks_of(report).shortage;
+  if (!shortage) return detail::Blame::step;
+  const bool is_on_host = shortage->alive.device == "cpu";
   std::int64_t kept = 0;
   for (const Finding& each : report.findings())
-    kept += each.tensor_bytes + each.shared_bytes + (shortage.alive.device == "cpu" ? each.host_bytes : 0);
-  if (report.verdict() != GrowthVerdict::flat) kept = std::max(kept, shortage.piled);
-  return 10 * kept > shortage.alive.bytes && std::ranges::none_of(shortage.alive.advice, [&](const auto& advice) {
-           return advice.kind == detail::PeakAdvice::Kind::batch && advice.bytes > kept;
-         });
+    kept += each.tensor_bytes + each.shared_bytes + (is_on_host ? each.host_bytes : 0);
+  if (report.verdict() != GrowthVerdict::flat) kept = std::max(kept, shortage->piled);
+  const auto& balance = detail::results_of(report).balance;
+  return blame_for(*shortage, kept, is_on_host && balance && balance->resident ? balance->resident->bytes : 0);
 }
 
 }  // namespace
 
 const detail::Peaks& detail::peaks_of(const GrowthReport& report) {
   static const Peaks none;
-  return results_of(report).peaks ? *results_of(report).peaks : none;
+  return results_of(report).peaks ? results_of(report).peaks() : none;
 }
 
 std::string detail::headline_of(const GrowthReport& report) {
   if (const auto& shortage = peaks_of(report).shortage)
-    return headline_of(*shortage, is_leak_to_blame(report, *shortage), report.verdict(), growth_headline(report));
+    return headline_of(*shortage, blame_of(report), report.verdict(), growth_headline(report));
   const auto& balance = results_of(report).balance;
   const bool is_elsewhere = balance && !balance->process.empty() && report.verdict() != GrowthVerdict::inconclusive;
   return growth_headline(report) + (is_elsewhere ? ", in " + balance->process : "");
@@ -200,7 +202,7 @@ std::string GrowthReport::to_json() const {
       {"notes", notes()},
       {"findings", findings}};
   const detail::Peaks& peaks = detail::peaks_of(*this);
-  add_peaks(json, peaks, peaks.shortage && is_leak_to_blame(*this, *peaks.shortage));
+  add_peaks(json, peaks, blame_of(*this));
   if (results_.balance) add_balance(*results_.balance, peaks, json);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // source text need not be UTF-8
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <string>
@@ -40,7 +41,7 @@ struct Results {
   GraphRamp ramp = {};
   std::vector<std::string> notes = {};
   std::shared_ptr<const Balance> balance = {};  // of a script
-  std::shared_ptr<const Peaks> peaks = {};
+  std::function<const Peaks&()> peaks = {};     // their lines are slow to find, and a test that passes needs none
 };
 
 // Adds the verdict to the results, and puts the largest finding first.

@@ -32,9 +32,10 @@ class Sites {
   explicit Sites(const Snapshot& snapshot);
 
   // It has at most three of the user's frames. Its library line is an installed package's, or else PyTorch's.
-  const Origin& origin(std::uint32_t stack) const { return sites_[stack].origin; }
+  Origin origin(std::uint32_t stack) const;
+  bool has_line(std::uint32_t stack) const { return !sites_[stack].lines.empty(); }
   Names names() const {
-    return {[this](SiteId stack) -> const Origin& { return origin(stack); }};
+    return {[this](SiteId stack) { return origin(stack); }};
   }
   // Stacks with the same innermost line get the same number, which is the first such stack.
   std::uint32_t line_of(std::uint32_t stack) const { return sites_[stack].line; }
@@ -42,7 +43,8 @@ class Sites {
 
  private:
   struct Site {
-    Origin origin = {};
+    std::vector<Frame> lines = {};
+    std::optional<Frame> library = {};
     std::uint32_t line = 0;
     Call call = {};
   };

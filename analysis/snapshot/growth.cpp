@@ -194,7 +194,8 @@ Growth growth_over(const Steps& steps, const DeviceHistory& device, std::span<co
   std::ranges::sort(growth.rising, std::greater(), &PeakLine::bytes);
   for (std::vector<PeakLine>* lines : {&growth.lines, &growth.released, &growth.rising}) {
     std::ranges::stable_sort(*lines, std::greater(), &PeakLine::bytes_per_step);
-    for (PeakLine& line : *lines) line.origin = sites.origin(line.site);
+    for (PeakLine& line : std::span(*lines).first(std::min(lines->size(), most_lines)))
+      line.origin = sites.origin(line.site);
   }
   return growth;
 }

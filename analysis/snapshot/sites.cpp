@@ -123,8 +123,6 @@ Sites::Sites(const Snapshot& snapshot) {
   std::map<std::pair<std::string_view, std::uint64_t>, std::uint32_t> lines;
   for (const Frames& stack : snapshot.stacks) {
     Site site = {.call = calls.call_of(stack)};
-    Origin& origin = site.origin;
-    Frame first = {.line = site.call.phase == Phase::backward};
     Rank best = Rank::framework;
     bool pytorch = false;
     for (const std::uint32_t frame : stack) {
@@ -136,21 +134,28 @@ Sites::Sites(const Snapshot& snapshot) {
       bool in_package = false;
       for (const std::uint32_t frame : stack) {
         const Traits& own = traits[frame];
-        if (own.rank == best && origin.frames.empty()) first = snapshot.frames[frame];
-        if (own.rank == best && origin.frames.size() < 3) origin.frames.push_back(named(snapshot.frames[frame]));
-        if (!origin.frames.empty() || !own.python || in_package) continue;
+        if (own.rank == best && site.lines.size() < 3) site.lines.push_back(snapshot.frames[frame]);
+        if (!site.lines.empty() || !own.python || in_package) continue;
         in_package = own.rank == Rank::package;
-        if (in_package || !origin.library) origin.library = named(snapshot.frames[frame]);
+        if (in_package || !site.library) site.library = snapshot.frames[frame];
       }
     }
-    if (origin.frames.empty()) {
-      origin.instead = site.call.phase == Phase::backward
-                           ? "the backward pass, whose thread has no line of yours"
-                           : "no recorded line: older than the trace, or recorded without stacks";
-    }
+    const Frame first = site.lines.empty() ? Frame{.line = site.call.phase == Phase::backward} : site.lines[0];
     site.line = lines.try_emplace({first.file, first.line}, sites_.size()).first->second;
     sites_.push_back(std::move(site));
   }
+}
+
+Origin Sites::origin(std::uint32_t stack) const {
+  const Site& site = sites_[stack];
+  Origin origin;
+  for (const Frame& frame : site.lines) origin.frames.push_back(named(frame));
+  if (site.library) origin.library = named(*site.library);
+  if (!site.lines.empty()) return origin;
+  origin.instead = site.call.phase == Phase::backward
+                       ? "the backward pass, whose thread has no line of yours"
+                       : "no recorded line: older than the trace, or recorded without stacks";
+  return origin;
 }
 
 }  // namespace tally::detail::snapshots

@@ -22,7 +22,7 @@ bool has_between(const Times& times, std::int64_t from, std::int64_t to) {
 struct Trace {
   Trace(const DeviceHistory& history, std::span<const Lifetime> blocks, const Sites& known)
       : events(history.events), lifetimes(blocks), sites(known) {
-    const auto has_line = [&](const Event& event) { return !sites.origin(event.stack).frames.empty(); };
+    const auto has_line = [&](const Event& event) { return sites.has_line(event.stack); };
     has_lines = std::ranges::any_of(events, has_line);
     for (std::int64_t now = 0; now < size(); ++now) {
       if (events[now].is_free()) frees.push_back(now);
@@ -94,7 +94,7 @@ class Repeats {
     std::uint32_t call = 0;
     for (std::int64_t now = from; now < trace.size(); ++now) {
       const Event& event = trace.events[now];
-      const bool has_line = !trace.sites.origin(event.stack).frames.empty();
+      const bool has_line = trace.sites.has_line(event.stack);
       // A free by the caller shows that the call has returned. Some recordings give a free the stack of its block.
       if (event.action == Action::free_requested && has_line && trace.call(now).id != call) {
         const auto block = allocated_by.find(event.address);

@@ -154,7 +154,7 @@ Peaks peaks_of(const DeviceHistory& device, std::span<const Lifetime> lifetimes,
     moments.was_survived = !fatal_oom(device);
   }
   Peaks peaks = explain(moments, sites.names());
-  peaks.is_pytorch = true;
+  peaks.is_pytorch = device.name.starts_with("cuda");
   return peaks;
 }
 

@@ -55,6 +55,9 @@ Verdict judge(const DeviceHistory& device, const Sites& sites, const VerdictOpti
   verdict.usage = usage_of(device, lifetimes, sites);
   if (verdict.complete) verdict.growth = growth_of(device, lifetimes, sites);
   verdict.peaks = peaks_of(device, lifetimes, sites, verdict.usage, verdict.growth.steps);
+  std::int64_t kept = 0;
+  for (const PeakLine& line : verdict.growth.lines) kept += line.bytes;
+  if (verdict.peaks.shortage) verdict.blame = blame_for(*verdict.peaks.shortage, kept);
   verdict.lessons = lessons_for(verdict);
 
   // An idle device fits any limit, and a request that failed can be tried on the end state alone.

@@ -34,7 +34,8 @@ struct Verdict {
   std::int64_t unknown_events = 0;  // of kinds that we pass over
   Usage usage = {};
   Peaks peaks = {};
-  Growth growth = {};  // not judged if the trace is incomplete
+  Blame blame = Blame::step;  // if memory ran out
+  Growth growth = {};         // not judged if the trace is incomplete
 
   const char* replay_declined = nullptr;  // why there is no replay, though one was asked for
   std::optional<Replays> replays = {};

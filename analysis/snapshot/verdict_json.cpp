@@ -40,7 +40,7 @@ Json device_json(const Verdict& verdict) {
               {"rising_lines", lines_json(verdict.growth.rising)},
               {"end_state", verdict.is_end_state()},
               {"idle", verdict.is_idle()}};
-  add_peaks(out, verdict.peaks, verdict.grows());
+  add_peaks(out, verdict.peaks, verdict.blame);
   for (const LessonHint& lesson : verdict.lessons) out["lessons"].push_back(lesson.name);
   if (verdict.replays || verdict.replay_declined) out["replay"] = replay_json(verdict);
   return out;

@@ -131,7 +131,7 @@ std::string headline_of(const Verdict& verdict) {
   const GrowthVerdict growth = verdict.grows()    ? GrowthVerdict::grows
                                : verdict.judged() ? GrowthVerdict::flat
                                                   : GrowthVerdict::inconclusive;
-  return headline_of(*verdict.peaks.shortage, verdict.grows(), growth, growth_words(verdict));
+  return headline_of(*verdict.peaks.shortage, verdict.blame, growth, growth_words(verdict));
 }
 
 TextRows rows_of(const Verdict& verdict) {

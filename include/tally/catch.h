@@ -28,12 +28,12 @@ struct GrowthAssertion {
 }  // namespace tally::detail
 
 // The step is no argument of a macro, or every line of a lambda written in place would be known by the first one.
-#define TALLY_ASSERT_NO_GROWTH(assert_false)        \
-  ::tally::detail::GrowthAssertion {                \
-    [](const ::tally::GrowthReport& tally_report) { \
-      INFO(::tally::to_string(tally_report));       \
-      assert_false(tally_report.grows());           \
-    }                                               \
+#define TALLY_ASSERT_NO_GROWTH(assert_false)                                \
+  ::tally::detail::GrowthAssertion {                                        \
+    [](const ::tally::GrowthReport& tally_report) {                         \
+      INFO((tally_report.grows() ? ::tally::to_string(tally_report) : "")); \
+      assert_false(tally_report.grows());                                   \
+    }                                                                       \
   }
 
 #define REQUIRE_NO_GROWTH TALLY_ASSERT_NO_GROWTH(REQUIRE_FALSE)

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "tally/analysis/process/meters.h"
+
 namespace tally::python {
 
 using detail::TensorLedger;
@@ -23,8 +25,15 @@ TensorLedger::Request Hearing::placed(const Request& request) {
   runs_backwards |= here.site == 0 && backwards > 0;
   const bool is_in_backward = activity.is_in_backward || (runs_backwards && backwards > 0);
   last_site = here.site != 0 ? here.site : is_in_backward ? backward_site : last_site;
-  return {request.device,   request.bytes,          last_site, here.module, is_in_backward, activity.is_in_evaluation,
-          request.reserved, request.device != "cpu"};
+  return {request.device,
+          request.bytes,
+          last_site,
+          here.module,
+          is_in_backward,
+          activity.is_in_evaluation,
+          request.reserved,
+          0,
+          request.device != "cpu"};
 }
 
 void Hearing::allocated(std::uintptr_t address, const Request& request) noexcept {
@@ -36,8 +45,11 @@ void Hearing::allocated(std::uintptr_t address, const Request& request) noexcept
 }
 
 void Hearing::refused(const Request& request) noexcept {
+  TensorLedger::Request whole = {request.device, request.bytes};
+  locked([&] { whole = ledgers.empty() ? whole : placed(request); });  // there may be no room for a new stack
+  if (request.device == "cpu") whole.cached = detail::read_heap().value_or(detail::HeapReading()).free;
   locked([&] {
-    for (TensorLedger* ledger : ledgers) ledger->refused(placed(request));
+    for (TensorLedger* ledger : ledgers) ledger->refused(whole);
   });
 }
 

@@ -20,14 +20,13 @@ class Hearing final : public detail::PyTorchListener {
 
   static Hearing& instance();
 
-  // `work` must run no Python code: a thread that has the GIL may be waiting for this lock. If it runs out of memory,
-  // all ledgers are dropped.
+  // `work` must run no Python code: a thread that has the GIL may be waiting for this lock.
   void locked(const auto& work) noexcept {
     const std::lock_guard guard(lock_);
     try {
       work();
     } catch (const std::bad_alloc&) {
-      ledgers.clear();
+      ++missed;
     }
   }
 
@@ -41,7 +40,8 @@ class Hearing final : public detail::PyTorchListener {
   // The lock guards these.
   std::vector<detail::TensorLedger*> ledgers;
   Sites sites;
-  int backwards = 0;  // that are running
+  std::int64_t missed = 0;  // events, for want of memory
+  int backwards = 0;        // that are running
   SiteId backward_site = 0, last_site = 0;
 
  private:

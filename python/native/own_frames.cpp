@@ -21,7 +21,7 @@ const Frame* innermost(const PyThreadState* thread) { return thread->frame; }
 const Frame* outer(const Frame* frame) { return frame->f_back; }
 PyCodeObject* code_in(const Frame* frame) { return frame->f_code; }
 int offset_in(const Frame* frame) { return frame->f_lasti * int{sizeof(_Py_CODEUNIT)}; }
-const void* first_variable_in(const Frame* frame) { return frame->f_localsplus[0]; }
+PyObject* first_variable_in(const Frame* frame) { return frame->f_localsplus[0]; }
 #else
 using Frame = _PyInterpreterFrame;
 const Frame* outer(const Frame* frame) { return frame->previous; }
@@ -35,7 +35,7 @@ PyObject* object_of(Reference reference) {
     return reinterpret_cast<PyObject*>(reference.bits & ~std::uintptr_t{3});
   }
 }
-const void* first_variable_in(const Frame* frame) { return object_of(frame->localsplus[0]); }
+PyObject* first_variable_in(const Frame* frame) { return object_of(frame->localsplus[0]); }
 
 #if PY_MINOR_VERSION <= 12
 const Frame* innermost(const PyThreadState* thread) { return thread->cframe ? thread->cframe->current_frame : nullptr; }

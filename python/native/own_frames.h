@@ -10,8 +10,8 @@ namespace tally::python {
 
 struct OwnFrame {
   PyCodeObject* code;
-  int offset;                  // of its instruction, in bytes
-  const void* first_variable;  // only for code that is `of_interest`
+  int offset;                // of its instruction, in bytes
+  PyObject* first_variable;  // only for code that is `of_interest`
 };
 
 // Fills `room`, innermost first, and returns the part that it used. It ends early after `stops` frames of that code.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "quiet.h"
+#include "rounds.h"
 #include "tally/engine/core/fail.h"
 #include "types.h"
 
@@ -47,6 +49,7 @@ void PeakWatch::start() {
   hearing_.locked([&] {
     hearing_.sites.module_call = module_call.ptr();
     hearing_.ledgers.push_back(&ledger_);
+    missed_before_ = hearing_.missed;
   });
   nb::object probe = host_.reader.attr("probe")();
   const detail::KnownTensor known = {number_at(probe, 1), number_at(probe, 2), number_at(probe, 3)};
@@ -80,19 +83,19 @@ bool PeakWatch::knows(nb::handle model) const {
 }
 
 void PeakWatch::get_to_know(nb::handle model) {
-  constexpr std::size_t most_models = 1024;
-  std::erase_if(models_, [&](const auto& each) {
-    if (!each.second().is_none()) return false;
-    hearing_.locked([&] { hearing_.sites.forget_model(each.first); });
-    return true;
-  });
-  if (models_.size() >= most_models) return;
+  if (models_.size() >= 2 * models_alive_) {
+    std::erase_if(models_, [](const auto& each) { return each.second().is_none(); });
+    models_alive_ = models_.size();
+  }
+  ModuleId whole = 0;
   models_[model.ptr()] = nb::weakref(model);
   for (const nb::handle each : host_.reader.attr("modules_in")(model)) {
     const nb::object module = each[0], name = each[1];
     const std::u32string characters = characters_of(name.ptr());
+    const bool keeps_statistics = nb::cast<bool>(each[3]);
     ModuleId id = 0;
-    hearing_.locked([&] { id = hearing_.sites.name_module(module.ptr(), model.ptr(), characters); });
+    hearing_.locked([&] { id = hearing_.sites.name_module(module.ptr(), whole, characters, keeps_statistics); });
+    if (whole == 0) whole = id;
     for (const nb::handle storage : nb::object(each[2])) found(storage, Role::parameters, id);
   }
 }
@@ -107,14 +110,25 @@ void PeakWatch::enter(Event kind, nb::handle module, nb::handle arguments) {
     });
   }
   if (kind != Event::module || is_stopped_) return;
-  static const nb::handle training = PyUnicode_InternFromString("training");
-  PyObject* attributes = dictionary_of(module.ptr());
-  Hearing::activity.is_in_evaluation = attributes && PyDict_GetItem(attributes, training.ptr()) == Py_False;
   with_ledger([&] {
     const SiteId site = hearing_.sites.here(Hearing::activity.is_in_evaluation).site;
-    ledger_.call_begins(reinterpret_cast<std::uintptr_t>(module.ptr()) ^ std::uint64_t{site} << 48, site);
+    ledger_.call_begins(reinterpret_cast<std::uintptr_t>(first_layer_of(module).ptr()) ^ std::uint64_t{site} << 48,
+                        site);
     note_inputs(arguments.ptr(), 2);
   });
+}
+
+// A frozen network that passes gradients on to its input, as a perceptual loss does, is in eval() too. That is asked
+// once for each call stack.
+bool PeakWatch::is_an_evaluation(nb::handle module, nb::handle arguments) {
+  static const nb::handle training = PyUnicode_InternFromString("training");
+  PyObject* attributes = dictionary_of(module.ptr());
+  if (!attributes || PyDict_GetItem(attributes, training.ptr()) != Py_False) return false;
+  SiteId site = 0;
+  with_ledger([&] { site = hearing_.sites.here(true).site; });
+  if (const auto known = evaluations_.find(site); known != evaluations_.end()) return known->second;
+  const Quiet quiet;
+  return evaluations_[site] = host_.reader.attr("needs_gradient")(arguments).is(Py_False);
 }
 
 // The tensors among the arguments, alone or in a short list or dictionary. It runs no Python code.
@@ -191,21 +205,19 @@ void PeakWatch::found(nb::handle storage, std::optional<Role> role, ModuleId own
 }
 
 Origin PeakWatch::origin_of(SiteId site) {
-  constexpr std::size_t most_frames = 3;
   std::vector<Sites::Frame> frames;
   hearing_.locked([&] { frames = hearing_.sites.frames_of(site); });
-  Origin origin = {.instead = frames.empty() ? "no line: older than the watch, or no Python's" : "no line of yours"};
+  Origin origin = {.instead = frames.empty() ? "no known line" : "no line of yours"};
   bool awaits_call = false;
   for (const Sites::Frame& frame : frames) {
-    if (frame.calls_a_module) origin.call.reset();
     awaits_call |= frame.calls_a_module;
     const nb::object file = string_of(frame.file);
     const auto owner = static_cast<Owner>(nb::cast<int>(host_.sources.attr("owner")(file)));
     const Origin::Frame named = {{text_of(file), frame.line}, text_of(string_of(frame.function))};
     if (owner == Owner::library && origin.frames.empty() && !origin.library) origin.library = named;
     if (owner != Owner::user) continue;
-    if (std::exchange(awaits_call, false)) origin.call = named.place;
-    if (origin.frames.size() < most_frames) origin.frames.push_back(named);
+    if (std::exchange(awaits_call, false)) origin.call = origin.frames.size();
+    origin.frames.push_back(named);
   }
   if (!origin.frames.empty())
     origin.frames[0].place = host_.line(origin.frames[0].place.file, origin.frames[0].place.line);
@@ -213,31 +225,34 @@ Origin PeakWatch::origin_of(SiteId site) {
 }
 
 detail::Peaks PeakWatch::read(bool has_finished) {
+  constexpr const char* no_room = "the watcher had no memory left for its own tables";
   std::optional<detail::Moments> moments;
-  std::string unheard;
+  std::string unmeasured;
   hearing_.locked([&] {
-    if (!is_stopped_ && std::ranges::count(hearing_.ledgers, &ledger_) == 0) return;
     for (const std::string& device : devices_) {
-      if (!ledger_.has_heard_from(detail::ledger_name_of(device))) unheard = device;
+      if (!ledger_.has_heard_from(detail::ledger_name_of(device)))
+        unmeasured = detail::text("the allocator of {} does not report what it does", device);
     }
+    if (hearing_.missed > missed_before_) unmeasured = no_room;
     moments = ledger_.moments(has_finished);
   });
   if (!unmeasured_.empty()) return {.unmeasured = unmeasured_};
-  if (!moments) return {.unmeasured = "the watcher had no memory left for its own tables"};
-  if (!unheard.empty() && !moments->refusal)
-    return {.unmeasured = detail::text("the allocator of {} does not report what it does", unheard)};
+  if (!moments)
+    return {.shortage = has_refusal() ? std::optional(detail::Shortage{{"cpu"}}) : std::nullopt, .unmeasured = no_room};
+  if (!unmeasured.empty()) moments->highest.reset();
 
   std::map<SiteId, Origin> origins;
-  const auto origin = [&](SiteId site) -> const Origin& {
+  const auto origin = [&](SiteId site) {
     const auto known = origins.find(site);
     return known != origins.end() ? known->second : origins[site] = origin_of(site);
   };
   const auto module = [&](ModuleId id) {
-    std::pair<std::u32string, ModuleId> kept;
-    hearing_.locked([&] { kept = hearing_.sites.name_and_model_of(id); });
-    return detail::Names::Module{text_of(string_of(kept.first)), kept.second};
+    Sites::Module kept;
+    hearing_.locked([&] { kept = hearing_.sites.module_of(id); });
+    return detail::Names::Module{text_of(string_of(kept.name)), kept.model, kept.keeps_statistics};
   };
   detail::Peaks peaks = explain(*moments, {origin, module});
+  peaks.unmeasured = unmeasured;
   peaks.is_pytorch = true;
   return peaks;
 }

@@ -17,6 +17,7 @@ class PeakWatch {
   void hook_new_libraries();
   bool knows(nb::handle model) const;
   void get_to_know(nb::handle model);  // its modules' names, and its parameters
+  bool is_an_evaluation(nb::handle module, nb::handle arguments);
   // Round an outermost call of a module, or a backward. These run no Python code.
   void enter(Event kind, nb::handle module, nb::handle arguments);
   void leave(Event kind);
@@ -42,7 +43,10 @@ class PeakWatch {
   Hearing& hearing_ = Hearing::instance();
   detail::TensorLedger ledger_;
   std::unordered_map<PyObject*, nb::object> models_;  // weakly
-  std::set<std::string> devices_;                     // on which a walk has found tensors
+  std::size_t models_alive_ = 0;                      // when the dead were last dropped
+  std::unordered_map<SiteId, bool> evaluations_;
+  std::int64_t missed_before_ = 0;
+  std::set<std::string> devices_;  // on which a walk has found tensors
   // In words: where a Python tensor points to its TensorImpl, and where that has its number of elements.
   struct Layout {
     std::size_t tensor, elements;

@@ -4,9 +4,24 @@
 
 #include <unordered_set>
 
-#include "host.h"
+#include "types.h"
 
 namespace tally::python {
+
+// What tells one model from another: its first layer. A slice of a Sequential is a new module at each call, and has old
+// layers.
+inline nb::handle first_layer_of(nb::handle module) {
+  static const nb::handle modules = PyUnicode_InternFromString("_modules");
+  constexpr int deepest = 8;
+  for (int depth = 0; depth < deepest; ++depth) {
+    PyObject* attributes = dictionary_of(module.ptr());
+    PyObject *layers = attributes ? PyDict_GetItem(attributes, modules.ptr()) : nullptr, *first = nullptr;
+    Py_ssize_t at = 0;
+    if (!layers || !PyDict_Check(layers) || !PyDict_Next(layers, &at, nullptr, &first) || first == Py_None) break;
+    module = first;
+  }
+  return module;
+}
 
 class Rounds {
  public:

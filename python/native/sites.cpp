@@ -20,12 +20,13 @@ std::uint64_t key_of(const void* object) { return reinterpret_cast<std::uintptr_
 Sites::TextId Sites::number_of(std::u32string_view text) {
   if (const auto known = text_ids_.find(text); known != text_ids_.end()) return known->second;
   const auto id = static_cast<TextId>(texts_.size());
-  texts_.emplace_back(text_ids_.emplace(text, id).first->first);
+  texts_.emplace_back();  // first, in case there is no room
+  texts_.back() = text_ids_.emplace(text, id).first->first;
   return id;
 }
 
 SiteId Sites::enter(std::span<const OwnFrame> frames, bool is_in_evaluation) {
-  if (stacks_.size() + texts_.size() >= most_entries) return 0;
+  if (stacks_.size() >= most_entries) return unlisted;
   std::pmr::vector<KeptFrame> stack(&memory_.pool);
   stack.reserve(frames.size());
   const auto number = [&](PyObject* text) {
@@ -47,7 +48,8 @@ SiteId Sites::enter(std::span<const OwnFrame> frames, bool is_in_evaluation) {
 ModuleId Sites::module_in(std::span<const OwnFrame> frames) const {
   for (const OwnFrame& frame : frames) {
     if (!frame.first_variable) continue;
-    if (const Named* named = modules_.find(key_of(frame.first_variable))) return named->id;
+    const Named* named = modules_.find(key_of(frame.first_variable));
+    if (named && named->type == Py_TYPE(frame.first_variable)) return named->id;
   }
   return 0;
 }
@@ -71,28 +73,15 @@ ModuleId Sites::module_here() {
   return module_in(own_frames(room_, module_call, nearest));
 }
 
-ModuleId Sites::name_module(const void* module, const void* model, std::u32string_view name) {
+ModuleId Sites::name_module(PyObject* module, ModuleId model, std::u32string_view name, bool keeps_statistics) {
   if (module_names_.size() >= most_entries) return 0;
   const auto id = static_cast<ModuleId>(module_names_.size());
   const TextId text = number_of(name);
-  const auto [entry, is_new] = module_ids_.try_emplace({model, text}, id);
-  if (is_new) module_names_.emplace_back(text, module == model ? id : model_at(model));
-  modules_.set(key_of(module), {entry->second, module_names_[entry->second].second});
+  module_names_.emplace_back(text, model != 0 ? model : id, keeps_statistics);
+  const auto [entry, is_new] = module_ids_.try_emplace({model != 0 ? model : key_of(module), text}, id);
+  if (!is_new) module_names_.pop_back();
+  modules_.set(key_of(module), {entry->second, Py_TYPE(module)});
   return entry->second;
-}
-
-ModuleId Sites::model_at(const void* model) const {
-  const Named* named = modules_.find(key_of(model));
-  return named ? named->model : 0;
-}
-
-void Sites::forget_model(const void* model) {
-  const ModuleId id = model_at(model);
-  std::pmr::vector<std::uint64_t> gone(&memory_.pool);
-  for (const auto& [key, named] : modules_.entries()) {
-    if (key != 0 && named.model == id) gone.push_back(key);
-  }
-  for (const std::uint64_t key : gone) modules_.erase(key);
 }
 
 std::vector<Sites::Frame> Sites::frames_of(SiteId site) const {
@@ -103,8 +92,9 @@ std::vector<Sites::Frame> Sites::frames_of(SiteId site) const {
   return frames;
 }
 
-std::pair<std::u32string, ModuleId> Sites::name_and_model_of(ModuleId module) const {
-  return {std::u32string(texts_[module_names_[module].first]), module_names_[module].second};
+Sites::Module Sites::module_of(ModuleId id) const {
+  const auto& [text, model, keeps_statistics] = module_names_[id];
+  return {std::u32string(texts_[text]), model, keeps_statistics};
 }
 
 }  // namespace tally::python

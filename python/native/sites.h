@@ -20,6 +20,11 @@ class Sites {
     int line;
     bool calls_a_module;
   };
+  struct Module {
+    std::u32string name;
+    ModuleId model = 0;
+    bool keeps_statistics = false;
+  };
   struct Here {
     SiteId site = 0;  // 0 on a thread that has no Python frames
     ModuleId module = 0;
@@ -29,16 +34,17 @@ class Sites {
   Here here(bool is_in_evaluation);
   ModuleId module_here();
 
-  ModuleId name_module(const void* module, const void* model, std::u32string_view name);
-  void forget_model(const void* model);
+  // `model` is 0 for the model itself.
+  ModuleId name_module(PyObject* module, ModuleId model, std::u32string_view name, bool keeps_statistics);
 
   std::vector<Frame> frames_of(SiteId site) const;  // innermost first
-  std::pair<std::u32string, ModuleId> name_and_model_of(ModuleId module) const;
+  Module module_of(ModuleId id) const;
   std::int64_t own_bytes() const { return memory_.pages.bytes(); }
 
   const void* module_call = nullptr;  // the code of Module.__call__
 
  private:
+  static constexpr SiteId unlisted = 1;  // every stack for which there is no room
   using TextId = std::uint32_t;
   struct KeptFrame {
     TextId file, function;
@@ -46,12 +52,12 @@ class Sites {
     bool calls_a_module;
   };
   struct Named {
-    ModuleId id = 0, model = 0;
+    ModuleId id = 0;
+    const void* type = nullptr;  // since a module that a forward makes may get a dead one's address
   };
 
   TextId number_of(std::u32string_view text);
   SiteId enter(std::span<const OwnFrame> frames, bool is_in_evaluation);
-  ModuleId model_at(const void* model) const;
   ModuleId module_in(std::span<const OwnFrame> frames) const;
 
   detail::OwnMemory memory_;
@@ -59,10 +65,10 @@ class Sites {
   std::pmr::vector<std::u32string_view> texts_{&memory_.pool};
   // A stack's instructions are quick to read, but Python moves them as it specialises code. Its lines stay.
   detail::FlatTable<SiteId> by_instructions_{&memory_.pool}, by_lines_{&memory_.pool};
-  std::pmr::vector<std::pmr::vector<KeptFrame>> stacks_{1, &memory_.pool};
+  std::pmr::vector<std::pmr::vector<KeptFrame>> stacks_{unlisted + 1, &memory_.pool};
   detail::FlatTable<Named> modules_{&memory_.pool};
-  std::pmr::map<std::pair<const void*, TextId>, ModuleId> module_ids_{&memory_.pool};
-  std::pmr::vector<std::pair<TextId, ModuleId>> module_names_{1, &memory_.pool};  // with their models
+  std::pmr::map<std::pair<std::uint64_t, TextId>, ModuleId> module_ids_{&memory_.pool};
+  std::pmr::vector<std::tuple<TextId, ModuleId, bool>> module_names_{1, &memory_.pool};  // as in Module
   std::array<OwnFrame, 256> room_ = {};
 };
 

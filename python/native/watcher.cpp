@@ -116,7 +116,7 @@ bool Watcher::event(Event kind, nb::handle module) {
   tracer_.has_several_threads |= first_thread_ != PyThreadState_Get();
   is_spared &= kind != Event::backward;
   const std::uint64_t key = kind >= Event::fetch ? 1 : stack_key();
-  if (kind == Event::module && !rounds_.begins_one(key, module)) return false;
+  if (kind == Event::module && !rounds_.begins_one(key, first_layer_of(module))) return false;
   if (is_closed_ || steps() >= last_step)
     return run_.clock.tick(kind, key);  // the script was told to stop, and goes on
   return tick(kind, key) && (run_.has_news || is_closed_ || steps() >= last_step);
@@ -128,7 +128,12 @@ void Watcher::enter(Event kind, nb::handle callee, nb::handle arguments) {
     note_input(arguments);
     if (is_spared) return;
     if (!peak_watch_.knows(callee) && takes_its_turn()) guarded([&] { peak_watch_.get_to_know(callee); });
-    has_room_for([&] { peak_watch_.hook_new_libraries(); });
+    try {
+      peak_watch_.hook_new_libraries();
+      Hearing::activity.is_in_evaluation = peak_watch_.is_an_evaluation(callee, arguments);
+    } catch (const std::exception&) {
+      guarded([] { throw; });
+    }
   }
   peak_watch_.enter(kind, callee, arguments);
 }

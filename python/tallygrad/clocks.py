@@ -120,6 +120,8 @@ class Calls:
         self.watchers, self.listener.enter, self.listener.leave = watchers, hearer.enter, hearer.leave
 
     def remove(self, watcher: _native.Watcher) -> None:
+        """It closes the watcher too, since at Python's exit the hooks must stop reading frames."""
+        watcher.close()
         self.tell(tuple(each for each in self.watchers if each is not watcher))
         # Another's wrapper may have come on top.
         if not self.watchers and all(getattr(owner, name) is wrapper for owner, name, wrapper in self.wrappers):

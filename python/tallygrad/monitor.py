@@ -65,7 +65,6 @@ def check_growth(step: Callable[[], object], steps: int = 30, allowed_bytes_per_
             monitor.step()
         return monitor.report()
     finally:
-        monitor._watcher.close()
         monitor._stop()
 
 

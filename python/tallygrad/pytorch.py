@@ -70,8 +70,8 @@ class Reader:
             tensor = self.torch.empty(7, 11, device="cpu")  # no other field is 77
             return tensor, tensor._cdata, tensor.untyped_storage()._cdata, tensor.data_ptr(), tensor.numel()
 
-    def modules_in(self, model: object) -> list[tuple[object, str, list[Storage]]]:
-        """Each with its name, and the storages of its own parameters."""
+    def modules_in(self, model: object) -> list[tuple[object, str, list[Storage], bool]]:
+        """Each with its name, the storages of its own parameters, and whether it keeps running statistics."""
         found, met, waiting = [], {id(model)}, [(model, "")]
         for module, path in waiting:
             own = _native.attributes_of(module)
@@ -83,8 +83,12 @@ class Reader:
                 elif issubclass(type(member), self.module_type) and id(member) not in met:
                     met.add(id(member))
                     waiting.append((member, f"{path}.{name}".removeprefix(".")))
-            found.append((module, path or type(module).__name__, storages))
+            found.append((module, path or type(module).__name__, storages, own.get("track_running_stats") is True))
         return found
+
+    def needs_gradient(self, arguments: tuple[Any, ...]) -> bool:
+        with self.unhooked():
+            return any(issubclass(type(each), self.tensor_type) and each.requires_grad for each in arguments)
 
     def read_tensor(self, tensor: Tensor) -> tuple[list[Storage], int, bool, bool, Tensor, object, Tensor]:
         """In the order of `TensorField` in native/tensors.cpp."""

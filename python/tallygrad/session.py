@@ -223,7 +223,9 @@ class Session:
         if not self.watcher or self.has_ended:
             return
         self.has_ended = True
-        self.watcher.has_finished = is_last and error is None and self.is_root
+        self.watcher.has_finished = (
+            is_last and self.is_root and (error is None or (isinstance(error, SystemExit) and not error.code))
+        )
         if isinstance(error, MemoryError):
             self.watcher.note_other_shortage()
         with contextlib.suppress(KeyboardInterrupt):

@@ -65,7 +65,7 @@ def test_an_early_finding_that_was_a_buffer_filling_is_withdrawn(project):
 def test_a_small_log_gets_no_note(project):
     run = project.watch(script("log = []\nfor x, y in batches * 10:\n    log.append(train(x, y).item())"))
     assert (run.report["verdict"], run.report["notes"]) == ("flat", [])
-    assert "peak" not in run.said and "reserved" not in run.said and "resident" in run.said
+    assert [line.split()[0] for line in run.said.splitlines()] == ["tallygrad:", "live", "resident", "peak"]
 
 
 @pytest.mark.parametrize("ending", ["raise KeyError", "sys.exit(3)"])

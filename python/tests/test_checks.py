@@ -79,7 +79,10 @@ def test_json():
     assert data.keys() >= {"since_step", "ramp", "notes", "unwatched", "peak_live_bytes", "peak_reserved_bytes"}
     assert data["per_step"].keys() >= {"tensor_bytes", "graph_nodes", "objects", "foreign_bytes", "reserved_bytes"}
     assert data["per_step"]["tensor_bytes"] == pytest.approx(4096, rel=0.05)
-    assert data["peak_live_bytes"] is data["peak_reserved_bytes"] is None  # they are not measured
+    assert (data["peak_live_bytes"], data["peak_reserved_bytes"]) == (
+        data["peak"]["bytes"],
+        None,
+    )  # the CPU has no cache
     (finding,) = data["findings"]
     for key in ("cause", "holder", "file", "line", "source", "fix", "tensor_bytes"):
         assert finding[key] == getattr(report.findings[0], key)

@@ -79,6 +79,48 @@ while True:
     assert words in headline
 
 
+def test_a_frozen_network_that_passes_gradients_on_is_no_validation(project):
+    body = "leave_room(200)\nmodel.eval()\nmodel(nn.Linear(64, 64)(torch.randn(1 << 17, 64))).sum().backward()\n"
+    assert "no_grad" not in [each["kind"] for each in run_out(project, body)[0]["advice"]]
+
+
+def test_when_arrays_have_taken_the_room(project):
+    body = "train(1 << 15)\nleave_room(100)\nblob = bytearray(80 << 20)\ntrain(1 << 15)\n"
+    failure, headline = run_out(project, body)
+    assert failure["blame"] == "other"
+    assert "something else has taken the memory" in headline
+
+
+def test_by_holes_in_the_heap(project):
+    body = """
+blocks = [torch.ones(1 << 17) for _ in range(400)]
+del blocks[::2]
+leave_room(20)
+torch.ones(8 << 20)
+"""
+    failure, _ = run_out(project, body)
+    assert (failure["blame"], failure["cached_bytes"] // (10 * MIB)) == ("cache", 10)
+
+
+def test_when_the_watcher_has_no_room_either(project):
+    body = """
+for _ in range(14):
+    train(64)
+leave_room(30)
+kept = []
+while True:
+    kept.append(torch.empty(1))
+"""
+    run = project.watch(PRELUDE + body)
+    assert run.status != 0
+    assert "flat" not in run.said
+
+
+def test_a_handler_that_calls_the_model_has_not_gone_on(project):
+    failure, _ = run_out(project, "try:\n    train(1 << 40)\nfinally:\n    model(torch.ones(1, 64))\n")
+    assert failure["recovered"] is False
+
+
 def test_that_the_script_catches(project):
     body = """
 for step in range(20):

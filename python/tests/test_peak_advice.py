@@ -32,6 +32,26 @@ for step in range(1, 31):
                 prediction = model(torch.randn(2048, 64))  # stored
 """
 
+SHARED_HELPER = """
+model = deep(12)
+def loss_of(rows):
+    return model(torch.randn(rows, 64)).square().mean()
+for step in range(1, 15):
+    loss_of(64).backward()
+    if step == 7:
+        with torch.set_grad_enabled(not FOLLOWED):
+            error = loss_of(2048).item()  # stored
+"""
+
+DETACHED_FAKES = """
+maker, critic = deep(6), nn.Linear(64, 1)
+for _ in range(6):
+    with torch.set_grad_enabled(not FOLLOWED):
+        fake = maker(torch.randn(2048, 64))  # stored
+    critic(fake.detach()).mean().backward()
+    critic(maker(torch.randn(2048, 64))).mean().backward()
+"""
+
 LAST_RESULT = """
 model = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 1024))
 with torch.no_grad():
@@ -97,6 +117,8 @@ for step in range(30):
 CASES = {
     "validation": ("no_grad", VALIDATION.replace("ROWS", "64")),
     "validation beside large training batches": ("no_grad", VALIDATION.replace("ROWS", "2560")),
+    "a helper that training shares": ("no_grad", SHARED_HELPER),
+    "fakes that are detached": ("no_grad", DETACHED_FAKES),
     "the last result": ("del", LAST_RESULT),
     "the last logits": ("del", LAST_LOGITS),
     "blocks": ("checkpoint", BLOCKS.replace("CLASSES", "4")),
@@ -118,7 +140,10 @@ def test_the_peak_falls_by_what_was_promised(project, name):
     kind, source = CASES[name]
     before, after = peak_of(project, source), peak_of(project, source, "followed")
     advice = before["advice"][0]
-    assert (advice["kind"], advice["line"]) == (kind, (marked_lines(PRELUDE + source) or [None])[0])
+    assert (advice["kind"], advice["line"]) == (
+        kind,
+        (marked_lines(PRELUDE + source) or marked_lines(PRELUDE, "# trains"))[0],
+    )
     assert before["bytes"] - after["bytes"] == pytest.approx(advice["bytes"], rel=0.1)
     assert kind not in [each["kind"] for each in after["advice"]]
     if kind == "checkpoint":
@@ -148,6 +173,21 @@ model = deep(8)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(30):
     train(model, optimizer, 256 * (1 + step % 8))
+""",
+    "a teacher on the line that trains": """
+student, teacher = deep(1), deep(12)
+for _ in range(6):
+    x = torch.randn(1024, 64)
+    nn.functional.mse_loss(student(x), teacher(x).detach()).backward()
+""",
+    "training, and then many small calls": """
+model = deep(8)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(6):
+    train(model, optimizer, 1024)
+with torch.no_grad():
+    for _ in range(100):
+        model(torch.randn(1, 64))
 """,
     "results that are all kept": """
 model, kept = nn.Linear(64, 512), []
@@ -181,3 +221,26 @@ for _ in range(4):
 """
     advice = peak_of(project, source)["advice"][0]
     assert (advice["kind"], [advice["line"]]) == ("no_grad", marked_lines(PRELUDE + source))
+
+
+def test_a_checkpoint_would_update_running_statistics_twice(project):
+    source = """
+model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.GELU()) for _ in range(6)))
+train(model, torch.optim.SGD(model.parameters(), lr=0.1), 2048)
+"""
+    assert "statistics twice" in peak_of(project, source)["advice"][0]["text"]
+
+
+def test_slices_of_a_model_are_no_steps(project):
+    project.write(
+        PRELUDE
+        + """
+model = deep(12)
+for _ in range(13):
+    x = torch.randn(64, 64)
+    for first in range(0, 24, 3):
+        x = checkpoint(model[first : first + 3], x, use_reentrant=False)
+    x.sum().backward()
+"""
+    )
+    assert project.run_watched("train.py", "").report["steps"] == 13

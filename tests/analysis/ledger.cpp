@@ -11,9 +11,8 @@ namespace {
 using tally::detail::TensorLedger;
 
 tally::detail::Peaks peaks_in(const TensorLedger& ledger) {
-  std::map<tally::detail::SiteId, tally::detail::Origin> origins;
-  const auto origin = [&](tally::detail::SiteId site) -> const tally::detail::Origin& {
-    return origins[site] = {.frames = {{{"train.py", static_cast<int>(site)}}}};
+  const auto origin = [](tally::detail::SiteId site) {
+    return tally::detail::Origin{.frames = {{{"train.py", static_cast<int>(site)}}}};
   };
   return explain(ledger.moments(true), {origin});
 }

@@ -30,8 +30,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
                   "the peak's lines add up to it");
     fuzz::require(usage.live + usage.cached <= usage.reserved, "blocks lie within segments");
     for (const auto& total : verdict.growth.lines) {
-      fuzz::require(total.blocks > 0 && !(total.origin.frames.empty() && total.origin.instead.empty()),
-                    "a line that grows has survivors");
+      fuzz::require(total.blocks > 0 && total.bytes_per_step > 0, "a line that grows has survivors");
     }
     fuzz::require(!replay(verdict.device, verdict.lifetimes).failure, "without a limit, a replay goes to the end");
     const Replay limited = replay(verdict.device, verdict.lifetimes, 1 << 24);

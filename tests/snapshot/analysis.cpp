@@ -109,6 +109,16 @@ TEST_CASE("so does one block that is replaced by ever larger ones, and a leak th
   CHECK(train(20, keep).growing_lines() == (runs_out ? Lines{9} : Lines{}));
 }
 
+TEST_CASE("a leak is to blame for running out of memory only if it is large enough", "[analysis]") {
+  const std::size_t kept = GENERATE(4, 100'000);
+  const Judged judged = train(20, [&](Program& program, int step) {
+    program.allocate(kept, 9);
+    if (step == 19) program.events.push_back({Action::oom, 0, 0, 2 * mebibyte});
+  });
+  CHECK(judged.growing_lines() == Lines{9});
+  CHECK((judge(judged.device, judged.sites).blame == detail::Blame::leak) == (kept > 4));
+}
+
 TEST_CASE("set-up, random sizes and a bounded buffer are not growth", "[analysis]") {
   for (unsigned seed = 0; seed < 100; ++seed) {
     const Judged judged = train(5 + static_cast<int>(seed % 30), {}, seed);
