@@ -26,7 +26,7 @@ Peaks with_sources(const Moments& moments, bool with_lines) {
   std::vector<StackId> stacks = {moments.refused_site};
   for (const auto* moment : {&moments.highest, &moments.refusal}) {
     if (!*moment) continue;
-    for (const Span& span : (*moment)->spans) stacks.push_back(span.site);
+    for (const Span& span : (*moment)->spans) stacks.insert(stacks.end(), {span.site, span.saved_by});
     stacks.insert(stacks.end(), (*moment)->used_sites.begin(), (*moment)->used_sites.end());
   }
   const SourceTable sources = with_lines ? sources_of(stacks) : SourceTable();
@@ -147,9 +147,11 @@ std::shared_future<Peaks> PeakRecorder::read(std::int64_t most_reserved, bool wi
 }
 
 void PeakRecorder::note_saved(const Node& node) noexcept {
+  if (node.saved.empty()) return;
+  const TensorLedger::Saver saver = {.site = current_site(), .has_its_result = true};
   for (const Saved& kept : node.saved) {
     if (kept.storage)
-      Recorders::instance().for_each([&](TensorLedger& ledger) { ledger.saved(key_of(*kept.storage), 0, true); });
+      Recorders::instance().for_each([&](TensorLedger& ledger) { ledger.saved(key_of(*kept.storage), saver); });
   }
 }
 

@@ -72,7 +72,7 @@ PeakAdvice without_graphs(const Moment& moment, const Names& names) {
   };
   std::map<SiteId, std::int64_t> wasted;
   for (const Span& span : moment.spans) {
-    if (is_wasted(span)) wasted[span.site] += span.is_alive(moment.at) ? span.bytes : 0;
+    if (is_wasted(span)) wasted[span.saved_by] += span.is_alive(moment.at) ? span.bytes : 0;
   }
   if (wasted.empty()) return {};
   std::set<LineId> trained;
@@ -86,12 +86,12 @@ PeakAdvice without_graphs(const Moment& moment, const Names& names) {
 
   std::vector<Span> spans = moment.spans;
   for (Span& span : spans) {
-    if (!is_wasted(span) || span.is_input || !wasted.contains(span.site)) continue;
+    if (!is_wasted(span) || span.is_input || !wasted.contains(span.saved_by)) continue;
     span.died =
         span.saved_at <= moment.begin ? std::min(span.died, moment.begin) : end_without_graph(span, moment.spans);
   }
   const auto is_doubtful = [&](const Span& span) {
-    return span.site == largest[0] && span.fate == Span::Fate::doubtful;
+    return span.saved_by == largest[0] && span.fate == Span::Fate::doubtful;
   };
   return {.kind = Kind::no_grad,
           .bytes = fall_with(moment, spans, std::max(moment.floors.unsaved, moment.floors.training)),

@@ -14,14 +14,14 @@ inline constexpr Tick never = INT64_MAX;
 
 // One block, or several old ones that are alike. It is alive from `born` until just before `died`.
 struct Span {
-  // What a backward has done with the saved blocks of its site.
+  // What a backward has done with the blocks that `saved_by` saves.
   // `doubtful` is awaited by a model in evaluation.
   enum class Fate : std::uint8_t { used, awaited, doubtful, wasted };
 
   std::int64_t bytes = 0;
   Tick born = 0, died = never;
   Tick saved_at = 0, used_at = never;  // its last save, and its first use by a backward
-  SiteId site = 0;
+  SiteId site = 0, saved_by = 0;
   ModuleId made_in = 0, saved_in = 0;
   std::uint32_t blocks = 1;
   Role role = Role::other;
@@ -50,7 +50,7 @@ struct Moment {
   Floors floors = {};
   std::int64_t input = 0, usual_input = 0;  // elements
   SiteId input_site = 0;
-  std::vector<SiteId> used_sites = {};  // whose saved blocks a backward has ever used
+  std::vector<SiteId> used_sites = {};  // that have saved a block which a backward then used
   std::int64_t piled = 0;               // as in Shortage
 };
 

@@ -12,8 +12,9 @@ void TensorLedger::Roll::add(Block block, const Round& round, Tick end) {
       block.born > round.piled_from && block.born <= round.piled_to && block.role >= Role::saved_for_backward;
   blocks.push_back(block);
   if (block.born > round.results_from || block.role == Role::saved_for_backward) return;
-  const auto [entry, is_new] = old.try_emplace(
-      {block.site, block.role, block.died > end ? never : block.died, block.is_piled}, blocks.size() - 1);
+  const auto [entry, is_new] =
+      old.try_emplace({block.site, block.made_in, block.role, block.died > end ? never : block.died, block.is_piled},
+                      blocks.size() - 1);
   if (is_new) return;
   blocks.pop_back();
   blocks[entry->second].bytes += block.bytes;
@@ -71,7 +72,6 @@ void TensorLedger::allocated(Address address, const Request& request) {
   block.is_of_backward = request.is_in_backward;
   enter(address, block);
   book.level += request.bytes;
-  site_of(request.site).is_in_evaluation = request.is_in_evaluation;
   book.most_reserved = std::max(book.most_reserved, request.reserved);
   book.in_round = std::max(book.in_round, book.level);
   book.in_backward = std::max(book.in_backward, book.level);
@@ -89,7 +89,7 @@ void TensorLedger::freed(Address address) {
   live_.erase(address);
   entry->book = nullptr;
   Book& book = *block.book;
-  if (block.is_pending && block.born > book.refusal.at) site_of(block.site).was_wasted = true;
+  if (block.is_pending && block.born > book.refusal.at) site_of(block.saved_by).was_wasted = true;
   settle(block);
   block.died = now_ + 1;
   book.level -= block.bytes;
@@ -113,11 +113,13 @@ void TensorLedger::refused(const Request& request) {
   book.refusal.level = book.level;
 }
 
-void TensorLedger::saved(Address address, ModuleId module, bool result_is_made) {
+void TensorLedger::saved(Address address, const Saver& saver) {
   Block* block = find(address);
   if (!block) return;
-  block->saved_at = std::max<Tick>({now_ - result_is_made, block->born, 1});
-  block->saved_in = module;
+  block->saved_at = std::max<Tick>({now_ - saver.has_its_result, block->born, 1});
+  block->saved_by = saver.site;
+  block->saved_in = saver.module;
+  site_of(saver.site).is_in_evaluation = saver.is_in_evaluation;
   ++block->saves;
   // A batch is made in the round before its own. Anything older has been waiting in some variable.
   if (rounds_ > block->round + 1) found(address, Role::other);
@@ -128,7 +130,7 @@ void TensorLedger::used(Address address) {
   Block* block = find(address);
   if (!block) return;
   block->used_at = std::min(block->used_at, now_ + 1);
-  site_of(block->site).was_used = true;
+  site_of(block->saved_by).was_used = true;
   settle(*block);
 }
 

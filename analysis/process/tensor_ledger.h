@@ -25,10 +25,9 @@ class TensorLedger {
     SiteId site = 0;
     ModuleId module = 0;
     bool is_in_backward = false;
-    bool is_in_evaluation = false;  // the model was told that it is not training
-    std::int64_t reserved = 0;      // by the device's allocator, if it says
-    std::int64_t cached = 0;        // or else what it has free, at a refusal
-    bool may_be_retried = false;    // with less, by the same operation, as cuDNN's are. Then memory has not run out
+    std::int64_t reserved = 0;    // by the device's allocator, if it says
+    std::int64_t cached = 0;      // or else what it has free, at a refusal
+    bool may_be_retried = false;  // with less, by the same operation, as cuDNN's are. Then memory has not run out
   };
 
   // What the allocator does.
@@ -38,7 +37,13 @@ class TensorLedger {
   bool has(Address address) const { return live_.find(address) != nullptr; }
 
   // What autograd does with a block.
-  void saved(Address address, ModuleId module, bool result_is_made = false);  // by the operation that reads it
+  struct Saver {
+    SiteId site = 0;
+    ModuleId module = 0;
+    bool is_in_evaluation = false;  // the model was told that it is not training
+    bool has_its_result = false;    // the operation has allocated that already
+  };
+  void saved(Address address, const Saver& saver);
   void used(Address address);
   void released(Address address);
 
@@ -89,7 +94,7 @@ class TensorLedger {
     void add(Block block, const Round& round, Tick end);
 
     std::pmr::vector<Block> blocks;
-    std::pmr::map<std::tuple<SiteId, Role, Tick, bool>, std::size_t> old;
+    std::pmr::map<std::tuple<SiteId, ModuleId, Role, Tick, bool>, std::size_t> old;
   };
   struct Record {
     explicit Record(std::pmr::memory_resource* memory) : dead(memory) {}

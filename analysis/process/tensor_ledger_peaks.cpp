@@ -49,7 +49,7 @@ Moment TensorLedger::moment_of(const Book& book, const Record& record, bool has_
   for (const Block& block : roll.blocks) {
     if (block.born > moment.end) continue;
     Span& span = moment.spans.emplace_back(block);
-    const Site site = block.site < sites_.size() ? sites_[block.site] : Site();
+    const Site site = block.saved_by < sites_.size() ? sites_[block.saved_by] : Site();
     // Running out of memory keeps a backward from coming, and that is no fault of the graph's.
     const bool is_over = site.was_wasted || (has_finished && !span.is_alive(book.refusal.at));
     using Fate = Span::Fate;

@@ -25,15 +25,8 @@ TensorLedger::Request Hearing::placed(const Request& request) {
   runs_backwards |= here.site == 0 && backwards > 0;
   const bool is_in_backward = activity.is_in_backward || (runs_backwards && backwards > 0);
   last_site = here.site != 0 ? here.site : is_in_backward ? backward_site : last_site;
-  return {request.device,
-          request.bytes,
-          last_site,
-          here.module,
-          is_in_backward,
-          activity.is_in_evaluation,
-          request.reserved,
-          0,
-          request.device != "cpu"};
+  return {request.device, request.bytes,    last_site, here.module,
+          is_in_backward, request.reserved, 0,         request.device != "cpu"};
 }
 
 void Hearing::allocated(std::uintptr_t address, const Request& request) noexcept {
@@ -55,7 +48,9 @@ void Hearing::refused(const Request& request) noexcept {
 
 void Hearing::saved(std::uintptr_t address) noexcept {
   locked([&] {
-    for (TensorLedger* ledger : ledgers) ledger->saved(address, sites.module_here());
+    if (ledgers.empty()) return;
+    const Sites::Here here = sites.here(activity.is_in_evaluation);
+    for (TensorLedger* ledger : ledgers) ledger->saved(address, {here.site, here.module, activity.is_in_evaluation});
   });
 }
 

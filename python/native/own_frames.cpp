@@ -60,15 +60,13 @@ int offset_in(const Frame* frame) {
 
 }  // namespace
 
-std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest, int stops) {
+std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest) {
   const PyThreadState* thread = PyGILState_GetThisThreadState();
   std::size_t count = 0;
-  for (const Frame* frame = thread ? innermost(thread) : nullptr; frame && count < room.size() && stops > 0;
-       frame = outer(frame)) {
+  for (const Frame* frame = thread ? innermost(thread) : nullptr; frame && count < room.size(); frame = outer(frame)) {
     PyCodeObject* code = code_in(frame);
     if (!code) continue;
     room[count++] = {code, offset_in(frame), code == of_interest ? first_variable_in(frame) : nullptr};
-    stops -= code == of_interest;
   }
   return room.first(count);
 }

@@ -14,7 +14,7 @@ struct OwnFrame {
   PyObject* first_variable;  // only for code that is `of_interest`
 };
 
-// Fills `room`, innermost first, and returns the part that it used. It ends early after `stops` frames of that code.
-std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest, int stops = INT_MAX);
+// Fills `room`, innermost first, and returns the part that it used.
+std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest);
 
 }  // namespace tally::python

@@ -68,11 +68,6 @@ Sites::Here Sites::here(bool is_in_evaluation) {
   return {site, module_in(frames)};
 }
 
-ModuleId Sites::module_here() {
-  constexpr int nearest = 2;  // the innermost may have been made inside a forward, and have no name
-  return module_in(own_frames(room_, module_call, nearest));
-}
-
 ModuleId Sites::name_module(PyObject* module, ModuleId model, std::u32string_view name, bool keeps_statistics) {
   if (module_names_.size() >= most_entries) return 0;
   const auto id = static_cast<ModuleId>(module_names_.size());

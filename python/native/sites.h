@@ -30,9 +30,8 @@ class Sites {
     ModuleId module = 0;
   };
 
-  // These two need no GIL. A stack has one number in evaluation, and another in training.
+  // It needs no GIL. A stack has one number in evaluation, and another in training.
   Here here(bool is_in_evaluation);
-  ModuleId module_here();
 
   // `model` is 0 for the model itself.
   ModuleId name_module(PyObject* module, ModuleId model, std::u32string_view name, bool keeps_statistics);

@@ -3,6 +3,7 @@
 import _socket
 import atexit
 import contextlib
+import errno
 import json
 import os
 import sys
@@ -37,6 +38,13 @@ class Settings:
 def rank_of_process() -> int | None:
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
+
+
+def is_a_shortage(error: BaseException | None) -> bool:
+    """As Python, the system and PyTorch's C++ tell of one."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or (type(error) is RuntimeError and "std::bad_alloc" in str(error))
 
 
 class Session:
@@ -226,7 +234,7 @@ class Session:
         self.watcher.has_finished = (
             is_last and self.is_root and (error is None or (isinstance(error, SystemExit) and not error.code))
         )
-        if isinstance(error, MemoryError):
+        if is_a_shortage(error):
             self.watcher.note_other_shortage()
         with contextlib.suppress(KeyboardInterrupt):
             self.watcher.look(

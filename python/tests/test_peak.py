@@ -83,7 +83,7 @@ def assert_attention_explained(run):
     weights = 4 * 4 * (8 * 8 + 8)
     assert (peak["parts"]["parameters"], peak["parts"]["optimizer_state"]) == (weights, 2 * weights + 8 * 4)
     assert 16 * MIB <= peak["parts"]["saved_for_backward"] < 17 * MIB
-    assert {"name": "blocks.0.mix", "bytes": 4 * (8 * 8 + 8) + 4 * 512 * 8 * 4} in peak["modules"]
+    assert {"name": "blocks.1.mix", "bytes": 4 * (8 * 8 + 8) + 4 * 512 * 8 * 4} in peak["modules"]
     assert run.report["verdict"] == "flat"
 
 

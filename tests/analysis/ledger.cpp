@@ -37,7 +37,7 @@ TEST_CASE("the ledger's peak, its step and its lines are those of a plain count"
         }
         live[address] = {"cpu", std::int64_t(1 + random() % 1000), tally::detail::SiteId(1 + random() % 5)};
         ledger.allocated(address, live[address]);
-        if (random() % 3 == 0) ledger.saved(address, 0);
+        if (random() % 3 == 0) ledger.saved(address, {});
         if ((level += live[address].bytes) <= peak) continue;
         peak = level;
         peak_step = step;
