@@ -26,9 +26,9 @@ struct Span {
   std::uint32_t blocks = 1;
   Role role = Role::other;
   Fate fate = Fate::used;
-  bool is_input = false;      // of a model
-  bool is_left_over = false;  // a result of the step before
-  bool is_piled = false;      // older than that, and yet from after the first step
+  bool is_input : 1 = false;      // of a model
+  bool is_left_over : 1 = false;  // a result of the step before
+  bool is_piled : 1 = false;      // older than that, and yet from after the first step
 
   bool is_alive(Tick when) const { return born <= when && when < died; }
 };

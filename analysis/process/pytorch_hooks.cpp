@@ -12,14 +12,10 @@ namespace tally::detail {
 namespace {
 
 constinit std::atomic<PyTorchListener*> listener = nullptr;
-constinit std::atomic<bool> knows_tensors = false, knows_saved_variables = false;
+constinit std::atomic<std::size_t> word_of_contents = 0;  // until it is known
+constinit std::atomic<bool> knows_saved_variables = false;
 
 // PyTorch's types, as far as calls and reads need them.
-struct Counted {
-  void* virtual_table;
-  std::uint64_t counts;
-  std::uintptr_t contents;  // a TensorImpl's StorageImpl, or a StorageImpl's memory
-};
 struct Handle {  // at::Tensor, and the start of a SavedVariable
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
@@ -28,8 +24,10 @@ struct Handle {  // at::Tensor, and the start of a SavedVariable
 };
 using DeviceWord = std::uintptr_t;  // c10::Device: a byte for its type, and then one for its index
 
-std::uintptr_t contents_of(std::uintptr_t object) {
-  return object ? reinterpret_cast<const Counted*>(object)->contents : 0;  // NOLINT(performance-no-int-to-ptr)
+// A TensorImpl's StorageImpl, or a StorageImpl's memory. It follows a virtual table and the counts of references.
+std::uintptr_t contents_of(std::uintptr_t object, std::size_t word) {
+  return object && word ? reinterpret_cast<const std::uintptr_t*>(object)[word]
+                        : 0;  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <auto Hook>
@@ -142,11 +140,14 @@ std::string ledger_name_of(std::string_view device) {
 
 bool hear_autograd(const KnownTensor& known) {
   const bool is_hooked = original<save> && original<release> && (original<unpack<0>> || original<unpack<1>>);
-  return knows_tensors =
-             is_hooked && contents_of(known.tensor) == known.storage && contents_of(known.storage) == known.data;
+  for (const std::size_t word : {2, 3}) {  // older releases have a word for each count
+    if (is_hooked && contents_of(known.tensor, word) == known.storage && contents_of(known.storage, word) == known.data)
+      word_of_contents = word;
+  }
+  return word_of_contents != 0;
 }
 
-std::uintptr_t data_of_storage(std::uintptr_t storage) { return knows_tensors ? contents_of(storage) : 0; }
-std::uintptr_t data_of_tensor(std::uintptr_t tensor) { return knows_tensors ? contents_of(contents_of(tensor)) : 0; }
+std::uintptr_t data_of_storage(std::uintptr_t storage) { return contents_of(storage, word_of_contents); }
+std::uintptr_t data_of_tensor(std::uintptr_t tensor) { return data_of_storage(contents_of(tensor, word_of_contents)); }
 
 }  // namespace tally::detail

@@ -12,9 +12,9 @@ void TensorLedger::Roll::add(Block block, const Round& round, Tick end) {
       block.born > round.piled_from && block.born <= round.piled_to && block.role >= Role::saved_for_backward;
   blocks.push_back(block);
   if (block.born > round.results_from || block.role == Role::saved_for_backward) return;
-  const auto [entry, is_new] =
-      old.try_emplace({block.site, block.made_in, block.role, block.died > end ? never : block.died, block.is_piled},
-                      blocks.size() - 1);
+  const auto [entry, is_new] = old.try_emplace(
+      {block.site, block.made_in, block.role, block.died > end ? never : block.died, bool{block.is_piled}},
+      blocks.size() - 1);
   if (is_new) return;
   blocks.pop_back();
   blocks[entry->second].bytes += block.bytes;
@@ -44,7 +44,8 @@ TensorLedger::Site& TensorLedger::site_of(SiteId site) {
 }
 
 void TensorLedger::settle(Block& block) {
-  if (std::exchange(block.is_pending, false)) block.book->pending -= block.bytes;
+  if (block.is_pending) block.book->pending -= block.bytes;
+  block.is_pending = false;
 }
 
 // What a backward makes and leaves behind is a gradient.
@@ -123,7 +124,9 @@ void TensorLedger::saved(Address address, const Saver& saver) {
   ++block->saves;
   // A batch is made in the round before its own. Anything older has been waiting in some variable.
   if (rounds_ > block->round + 1) found(address, Role::other);
-  if (!block->is_held && !std::exchange(block->is_pending, true)) block->book->pending += block->bytes;
+  if (block->is_held || block->is_pending) return;
+  block->is_pending = true;
+  block->book->pending += block->bytes;
 }
 
 void TensorLedger::used(Address address) {

@@ -75,10 +75,10 @@ class TensorLedger {
   struct Block : Span {
     Book* book = nullptr;
     std::uint32_t round = 0;
-    std::uint16_t saves = 0;  // that have not been released
-    bool is_held = false;     // by more than graphs
-    bool is_pending = false;  // only a graph holds it, and no backward has come
-    bool is_of_backward = false;
+    std::uint16_t saves = 0;      // that have not been released
+    bool is_held : 1 = false;     // by more than graphs
+    bool is_pending : 1 = false;  // only a graph holds it, and no backward has come
+    bool is_of_backward : 1 = false;
   };
   struct Round {
     Tick begin = 0;

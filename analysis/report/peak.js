@@ -8,7 +8,7 @@ function courseChart({ course, kinds, asked }) {
   const isLate = top.at > last.at / 2;
   const marks = (x, y) => [
     asked > 0 && svg("line", { class: "request thin", x1: x(top.at), x2: x(top.at), y1: y(live(top)), y2: y(live(top) + asked) }),
-    svg("text", { class: asked ? "failure" : "top", x: x(top.at), y: y(live(top) + asked), dx: isLate ? "-0.5em" : "0.5em", dy: "-0.2em", "text-anchor": isLate ? "end" : "start" },
+    svg("text", { class: asked ? "top refused" : "top", x: x(top.at), y: y(live(top) + asked), dx: isLate ? "-0.5em" : "0.5em", dy: "-0.2em", "text-anchor": isLate ? "end" : "start" },
       asked ? `a request for ${bytes(asked)} fails` : `peak ${bytes(live(top))}`),
   ];
   return chart({

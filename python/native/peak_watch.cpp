@@ -55,7 +55,7 @@ void PeakWatch::start() {
   const detail::KnownTensor known = {number_at(probe, 1), number_at(probe, 2), number_at(probe, 3)};
   const bool hears_autograd = detail::hear_autograd(known);
   // To ask each input for these two would cost a small step more than all the rest.
-  constexpr std::size_t words_of_object = 4, words_of_tensor = 20;  // that every release has, at least
+  constexpr std::size_t words_of_object = 4, words_of_tensor = 22;  // that every release has, at least
   const auto tensor = index_of(known.tensor, nb::object(probe[0]).ptr(), words_of_object),
              elements = index_of(number_at(probe, 4), known.tensor, words_of_tensor);
   if (tensor && elements) layout_ = {*tensor, *elements};

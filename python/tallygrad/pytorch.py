@@ -31,6 +31,7 @@ class Reader:
         self.unhooked = torch._C.DisableTorchFunction
         self.is_tracing = torch._C._is_tracing  # a jit trace would record what we read
         self.accumulator = torch._C._functions.AccumulateGrad
+        self.is_resizable = getattr(torch.UntypedStorage, "resizable", lambda storage: True)
         self.saved_names: dict[type, list[str]] = {}
         self.reads_saved_tensors = hasattr(torch._C._autograd.SavedTensor, "data")
         _native.set_compiler_switch(torch._C._dynamo.eval_frame.set_eval_frame)
@@ -50,9 +51,12 @@ class Reader:
                 if type(tensor) is not self.tensor_type:  # it may be the compiler's stand-in, with symbols for sizes
                     storages = [each for each in storages if each.device.type != "meta" and type(each.nbytes()) is int]
                 if tensor.is_cpu:
-                    return [(each._cdata, each.nbytes(), None, each.is_shared(), each.resizable()) for each in storages]
+                    return [
+                        (each._cdata, each.nbytes(), None, each.is_shared(), self.is_resizable(each))
+                        for each in storages
+                    ]
                 device, storages = str(tensor.device), [] if tensor.is_meta else storages
-                return [(each._cdata, each.nbytes(), device, False, each.resizable()) for each in storages]
+                return [(each._cdata, each.nbytes(), device, False, self.is_resizable(each)) for each in storages]
             except (RuntimeError, NotImplementedError):
                 return []
 
