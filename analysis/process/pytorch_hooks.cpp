@@ -26,8 +26,8 @@ using DeviceWord = std::uintptr_t;  // c10::Device: a byte for its type, and the
 
 // A TensorImpl's StorageImpl, or a StorageImpl's memory. It follows a virtual table and the counts of references.
 std::uintptr_t contents_of(std::uintptr_t object, std::size_t word) {
-  return object && word ? reinterpret_cast<const std::uintptr_t*>(object)[word]
-                        : 0;  // NOLINT(performance-no-int-to-ptr)
+  if (object == 0 || word == 0) return 0;
+  return reinterpret_cast<const std::uintptr_t*>(object)[word];  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <auto Hook>
