@@ -23,14 +23,17 @@ using detail::Look, detail::Meters, detail::Rise, detail::text;
 namespace {
 
 // A script that is about to run out of memory may leave none for a walk. That is no fault of the watcher's.
+bool is_for_want_of_room(const std::exception& error) {
+  const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+  return raised ? raised->matches(PyExc_MemoryError) : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+}
+
 bool has_room_for(const std::function<void()>& work) {
   try {
     work();
     return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_MemoryError)) throw;
+  } catch (const std::exception& error) {
+    if (!is_for_want_of_room(error)) throw;
     return false;
   }
 }
@@ -75,7 +78,11 @@ void Watcher::stop_judging() {
 }
 
 void Watcher::fail(const std::exception& error) {
-  if (failure_.empty()) failure_ = error.what();
+  if (is_for_want_of_room(error) && !tolerance_.is_strict) {
+    run_.has_no_room = true;
+  } else if (failure_.empty()) {
+    failure_ = error.what();
+  }
   stop_judging();
 }
 
@@ -285,6 +292,7 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   recording.shows_saved_tensors = host_.reads_saved_tensors;
   recording.collector_is_on = host_.collector_is_on;
   const std::optional<std::int64_t> work = walk_into(look, is_final, frames);
+  if (!work && tolerance_.is_strict) throw std::bad_alloc();  // a check that could not look must not pass
   run_.has_no_room = !work;
   if (!work) return void(run_.retry_at = steps() + steps() / 4);
   detail::Schedule::Outcome outcome = {.work = *work};
