@@ -7,7 +7,8 @@ endforeach()
 
 add_library(tallygrad_analysis OBJECT ${analysis_sources})
 set_target_properties(tallygrad_analysis PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(tallygrad_analysis PUBLIC tallygrad_internal ${tally_fmt} nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(tallygrad_analysis PUBLIC tallygrad_internal ${tally_fmt} nlohmann_json::nlohmann_json ZLIB::ZLIB
+                                                tallygrad_dwarf ${CMAKE_DL_LIBS})
 target_compile_options(tallygrad_analysis PRIVATE ${tally_library_options})
 
 file(GLOB page_files RELATIVE ${PROJECT_SOURCE_DIR} report/*.html report/*.css report/*.js)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 
 #include "tally/kernels/arguments.h"
@@ -19,8 +20,8 @@ struct Failure : std::runtime_error {
 struct LibraryCounts {
   std::atomic<std::int64_t> handles = 0, descriptors = 0, plans = 0;
   std::atomic<std::int64_t> heap_bytes = 0;  // of the host, in the libraries' caches
-  // Reads the host's heap. That is slow, so it is null until a growth check has started.
-  std::atomic<std::int64_t (*)()> read_heap = nullptr;
+  // Runs a call outside a growth check's record of the heap, and returns what it took. Null until the first check.
+  std::atomic<std::int64_t (*)(const std::function<void()>&)> book = nullptr;
 };
 
 // A device's memory in bytes, as its driver sees it.

@@ -11,11 +11,11 @@ shared_needs=(
   "libcli11-dev|reads command lines|has_header CLI/CLI.hpp"
   "nlohmann-json3-dev|writes JSON|has_header nlohmann/json.hpp"
   "zlib1g-dev|reads gzipped files|has_header zlib.h"
+  "libdw-dev|names functions and lines|has_header elfutils/libdwfl.h"
 )
 build_needs=(
   "${shared_needs[@]}"
   "libeigen3-dev|SIMD for the CPU kernels|has_header eigen3/Eigen/Core"
-  "libdw-dev|finds the line that holds a tensor|has_header elfutils/libdwfl.h"
   "libutf8proc-dev|splits text into words|has_header utf8proc.h"
   "libuchardet-dev|names the encoding of a text|has_header uchardet/uchardet.h"
 )

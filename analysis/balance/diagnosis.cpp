@@ -111,11 +111,10 @@ Diagnosis diagnosis_of(const Recording& recording, const Rise& rise, bool is_a_l
                      .step = std::min(rise.step, recording.steps),
                      .holder = name_of_rise(recording, rise, store)};
   finding.path = path_of_rise(recording, rise, finding.holder);
-  if (cause != Cause::lost_reference) {
-    finding.lines = store.lines;
-    finding.library_line = store.library_line;
-    finding.line_is_a_guess = store.is_a_guess;
-  }
+  const Store& place = cause == Cause::lost_reference ? recording.lost_at : store;
+  finding.lines = place.lines;
+  finding.library_line = place.library_line;
+  finding.line_is_a_guess = place.is_a_guess;
   return {finding, fix};
 }
 

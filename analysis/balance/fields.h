@@ -21,6 +21,7 @@ struct Fields;
   };
 // NOLINTEND(bugprone-macro-parentheses)
 TALLY_RECORD(SourceLine, file, line, text)
+TALLY_RECORD(NativeFrame, function, library, offset, source)
 
 template <class T>
 concept IsPlain = std::is_scalar_v<T> || std::is_same_v<T, std::string> || requires {

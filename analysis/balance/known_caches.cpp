@@ -25,11 +25,40 @@ constexpr std::array<KnownCache, 12> known_caches = {{
     {"/torch._inductor.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
 }};
 
+constexpr std::array<NativeCache, 3> native_caches = {{
+    {{"dnnl", "ideep::", "Xbyak::"},
+     "oneDNN's cache of kernels",
+     "has an entry for each new shape, and stops at 1,024. Pad to a few shapes, or start the job with "
+     "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16",
+     std::int64_t{2} << 30},
+    {{"cudnn_frontend::ExecutionPlanBuilder", "at::native::(anonymous namespace)::BenchmarkCache"},
+     "cuDNN's cache of plans",
+     "has an entry for each new shape, and stops at 10,000. Pad to a few shapes, or set "
+     "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT",
+     std::int64_t{4} << 30},
+    {{"c10d::FlightRecorder", "c10d::NCCLTraceBuffer"},
+     "torch.distributed's flight recorder",
+     "keeps the last 2,000 collectives. TORCH_FR_BUFFER_SIZE=0 turns it off",
+     256 << 20},
+}};
+
 }  // namespace
 
-const KnownCache* known_cache_of(const Recording& recording, HolderId id) {
+const NativeCache* native_cache_in(std::string_view stack) {
+  const auto* const found = std::ranges::find_if(native_caches, [&](const NativeCache& cache) {
+    return std::ranges::any_of(cache.frames, [&](const char* part) { return part && stack.find(part) != stack.npos; });
+  });
+  return found == native_caches.end() ? nullptr : &*found;
+}
+
+const NativeCache* native_cache_called(std::string_view what) {
+  const auto* const found = std::ranges::find(native_caches, what, &NativeCache::what);
+  return found == native_caches.end() ? nullptr : &*found;
+}
+
+const KnownCache* known_cache_of(const Recording& recording, HolderId holder) {
   std::string way;
-  for (const Holder* each : way_to(recording, id)) way += text("/{}.{}:{}", each->scope, each->name, each->type);
+  for (const Holder* each : way_to(recording, holder)) way += text("/{}.{}:{}", each->scope, each->name, each->type);
   const auto* const found =
       std::ranges::find_if(known_caches, [&](const KnownCache& cache) { return matches(cache.pattern, way); });
   return found == known_caches.end() ? nullptr : &*found;

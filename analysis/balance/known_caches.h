@@ -1,9 +1,13 @@
 // Libraries' caches that are bounded, or end with their request.
 #pragma once
 
-#include "tally/analysis/balance/recording.h"
+#include <array>
+#include <cstdint>
+#include <string_view>
 
 namespace tally::detail {
+
+struct Recording;
 
 struct KnownCache {
   const char* pattern;  // of the way to it, in which each edge reads "/scope.name:type"
@@ -12,6 +16,17 @@ struct KnownCache {
 };
 
 // The cache that this path is in, if any. A path that keeps many caches is in none.
-const KnownCache* known_cache_of(const Recording& recording, HolderId id);
+const KnownCache* known_cache_of(const Recording& recording, std::uint32_t holder);
+
+struct NativeCache {
+  std::array<const char*, 4> frames;  // its blocks are allocated under a function with one of these in its name
+  const char* what;
+  const char* bound;        // and how to lower it
+  std::int64_t most_bytes;  // far more than it takes when it is full, so that more is a leak in the same library
+};
+
+// `stack` has the names of all its functions. Each may return null.
+const NativeCache* native_cache_in(std::string_view stack);
+const NativeCache* native_cache_called(std::string_view what);
 
 }  // namespace tally::detail

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tally/analysis/holder/finding.h"
+#include "tally/analysis/holder/foreign.h"
 #include "tally/analysis/process/meters.h"
 
 namespace tally::detail {
@@ -127,6 +127,8 @@ struct Recording {
   std::vector<Look> looks = {};
   std::vector<Holder> holders = {};
   std::vector<Copy> copies = {};
+  std::vector<NativePile> piles = {};  // that no Python object keeps, as the last window left them
+  Store lost_at = {};                  // the line that makes the objects to which only C code refers
 
   HolderId add(Holder holder);
   // Paths in its scope that it does not list hold nothing now.

@@ -17,8 +17,10 @@ TALLY_RECORD(MemoryLimit, name, bytes, room)
 TALLY_RECORD(Look, step, seconds, is_whole, is_training, is_last, input, meters, reached, reached_blocks,
              reached_tensors, far_tensor_bytes)
 TALLY_RECORD(Copy, holder, store, items, bytes, step)
+TALLY_RECORD(NativePile, lines, library_line, native_stack, cache, rate, since, bytes, rises, began_late, multiplies,
+             slows_down, is_objects)
 TALLY_RECORD(Recording, steps, backwards, collector_is_on, shows_saved_tensors, is_cut_short, limit, most_descriptors,
-             looks, holders, copies)
+             looks, holders, copies, piles, lost_at)
 
 std::string to_json(const Recording& recording) { return as_json(recording); }
 

@@ -6,6 +6,7 @@
 
 #include "tally/analysis/balance/diagnosis.h"
 #include "tally/analysis/growth/floor.h"
+#include "tally/analysis/report/wording.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
@@ -154,11 +155,16 @@ double descriptors_a_step(const Recording& recording) {
   return climb.gain >= fewest ? climb.rate : 0;
 }
 
-std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises) {
+bool batches_grow_in(const Recording& recording) {
+  return climb_of(recording, [](const Look& look) { return look.input; }).gain > 0;
+}
+
+std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises, const NativeLeaks& native) {
   constexpr double least_steady = 4096;  // bytes a step: PyTorch's own caches drift by less
   constexpr double least_blocks = 32;    // a step, of 32 bytes or more: fewer are within a log's size
   if (in_the_loop(recording).empty()) return {};
-  double held = 0, estimated = 0, far = 0, far_on_device = 0, far_objects = 0, on_device = 0;
+  const double named = rate_of(native.certain) + native.cached_a_step;
+  double held = named, estimated = named, far = named, far_on_device = 0, far_objects = 0, on_device = 0;
   for (const Rise& rise : rises) {
     const bool is_unowned_data = has_no_owner(recording, rise) && recording.holders[rise.holder].edge != Edge::cycle &&
                                  rise.gained.tensors + rise.gained.nodes == 0;
@@ -179,7 +185,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
                  climb.is_steady};
   };
   // Longer batches take more workspace too, and longer episodes more than their nodes' guessed size.
-  const bool batches_grow = climb_of(recording, [](const Look& look) { return look.input; }).gain > 0;
+  const bool batches_grow = batches_grow_in(recording);
   const bool graphs_grow = climb_of(recording, [](const Look& look) { return look.reached.nodes; }).gain > 0;
   const auto is_a_leak = [&](const Climb& climb) {
     return climb.gain >= material_bytes ||
@@ -210,6 +216,24 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     rest.push_back({cause, fix, "no Python holder: " + what, climb.rate, climb.since,
                     static_cast<std::int64_t>(climb.rate * steps)});
   };
+  const auto name = [&](const NativePile& pile) {
+    const Diagnosis diagnosis = diagnosis_of(pile, recording.steps);
+    const std::string code = pile.native_stack.empty() ? "C or C++ code" : to_string(pile.native_stack[0]);
+    rest.push_back({diagnosis.finding.cause, diagnosis.fix, "no Python holder: " + code, pile.rate, pile.since,
+                    pile.bytes, true, pile});
+  };
+  // A line is named for a meter's rise only if it has a fair part of it.
+  const auto leave_or_name = [&](Fix fix, const std::string& what, const Climb& climb) {
+    constexpr double fair_part = 0.25;
+    double left = climb.rate;
+    for (const NativePile& pile : native.possible) {
+      if (pile.rate < fair_part * climb.rate) break;
+      name(pile);
+      left -= pile.rate;
+    }
+    if (2 * left > climb.rate) leave(Cause::foreign, fix, what, {left, 0, climb.since});
+  };
+  std::ranges::for_each(native.certain, name);
   // Holes also grow in a few large steps while malloc settles, so those must be many.
   const bool has_holes = resident.gain >= (holes.is_steady ? 1 : 8) * material_bytes &&
                          2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
@@ -240,12 +264,11 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     if (owner) owner->payload_a_step += climb.rate;
     if (owner && owner->of == Rise::Of::nodes) owner->step = in_the_loop(recording).back().step;
     if (!owner)
-      leave(Cause::foreign, Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises",
-            climb);
-  } else if (blocks.rate >= least_blocks && blocks.is_steady) {
-    leave(Cause::foreign, Fix::own_reference,
-          text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
-          {blocks.rate * least_blocks, 0, blocks.since});
+      leave_or_name(Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises", climb);
+  } else if (blocks.rate >= least_blocks && blocks.is_steady && std::ranges::none_of(native.certain, &NativePile::is_objects)) {
+    leave_or_name(Fix::own_reference,
+                  text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
+                  {blocks.rate * least_blocks, 0, blocks.since});
   }
   if (is_a_leak(device)) {
     leave(Cause::foreign, Fix::search_own_heap, "memory_allocated() rises", device);
@@ -260,8 +283,8 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   return rest;
 }
 
-std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all,
-                                    std::span<const Rise> guilty) {
+std::optional<Resident> resident_of(const Recording& recording, std::span<const Rise> all, std::span<const Rise> guilty,
+                                    std::span<const Remainder> rest, double cached_a_step) {
   const std::span<const Look> looks = in_the_loop(recording);
   if (looks.empty() || !looks.back().meters.resident) return {};
   const Look &end = looks.back(),
@@ -305,6 +328,10 @@ std::optional<Resident> resident_of(const Recording& recording, std::span<const 
   left = std::max<std::int64_t>(resident.rise, 0);
   resident.found = take(gain_of(guilty, false));
   resident.harmless = take(on_host(end.reached) - on_host(start.reached) + gain_of(all, true) - resident.found);
+  const auto steps = static_cast<double>(end.step - start.step);
+  for (const Remainder& each : rest)
+    resident.found += take(each.pile ? std::min(each.bytes, static_cast<std::int64_t>(each.bytes_a_step * steps)) : 0);
+  resident.harmless += take(static_cast<std::int64_t>(cached_a_step * steps));
   resident.freed = take(end.meters.heap_free.value_or(0) - start.meters.heap_free.value_or(0));
   resident.unexplained = left;
   return resident;

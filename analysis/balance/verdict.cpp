@@ -167,7 +167,7 @@ void ScriptJudge::apply_allowance(std::vector<Remainder>& rest) {
                                         : rise.bytes_a_step();
   };
   const auto is_plain = [](const Remainder& each) {
-    return each.fix == Fix::search_own_heap || each.fix == Fix::trim_heap;
+    return each.fix == Fix::search_own_heap || each.fix == Fix::free_in_function || each.fix == Fix::trim_heap;
   };
   double sum = 0;
   for (const Rise& rise : guilty_) sum += plain_rate(rise).value_or(0);
@@ -254,8 +254,11 @@ void ScriptJudge::charge(const Remainder& rest) {
                rest.bytes_a_step);
   GrowthRates& rates = verdict_.judgement.rates;
   rates.foreign_bytes = rates.foreign_bytes.value_or(0) + rest.bytes_a_step;
-  add({{{.cause = rest.cause, .host_bytes = rest.bytes, .step = recording_.steps, .holder = rest.holder}, rest.fix},
-       rest.bytes >= 32 * material_bytes});
+  Diagnosis diagnosis =
+      rest.pile ? diagnosis_of(*rest.pile, recording_.steps)
+                : Diagnosis{{.cause = rest.cause, .host_bytes = rest.bytes, .step = recording_.steps}, rest.fix};
+  diagnosis.finding.holder = rest.holder;
+  add({std::move(diagnosis), rest.bytes >= 32 * material_bytes});
 }
 
 void ScriptJudge::charge(const Copy& copy) {
@@ -304,7 +307,9 @@ std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_s
 void ScriptJudge::judge_captures() {
   if (recording_.looks.back().meters.heap_used) verdict_.judgement.rates.foreign_bytes = 0;
   std::vector<Rise> rises = find_rises(recording_);
-  std::vector<Remainder> rest = settle_meters(recording_, rises);
+  const NativeLeaks native =
+      find_native_leaks(recording_, rises, batches_grow_in(recording_), verdict_.judgement.notes);
+  std::vector<Remainder> rest = settle_meters(recording_, rises, native);
   for (const Rise& rise : rises) consider(rise);
   add_collected_cycles(rest);
   std::erase_if(rest, [&](const Remainder& each) { return is_ignored(each.holder); });
@@ -329,7 +334,7 @@ void ScriptJudge::judge_captures() {
 
   Balance& balance = verdict_.balance;
   balance.every = rest.empty() ? period_of(guilty_) : 1;
-  balance.resident = resident_of(recording_, rises, guilty_);
+  balance.resident = resident_of(recording_, rises, guilty_, rest, native.cached_a_step);
   if (!verdict_.charges.empty()) balance.forecast = forecast_of(recording_, found_a_step_);
 }
 

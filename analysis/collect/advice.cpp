@@ -51,6 +51,7 @@ std::string advice_for(Fix fix, const Finding& finding) {
     case Fix::own_reference: return "keep it in a Ref, or hand the raw pointer back to Ref::adopt.";
     case Fix::free_in_operation:
       return text("free what {} takes from the heap, or replace the library that it calls.", finding.operation);
+    case Fix::free_in_function:
     case Fix::search_own_heap:
     case Fix::unpin_holes:
     case Fix::trim_heap:
@@ -58,8 +59,8 @@ std::string advice_for(Fix fix, const Finding& finding) {
     case Fix::pack_items:
     case Fix::close_files: break;
   }
-  return "look in your own code for a container that grows, or memory that is never freed. To get its line, run "
-         "`heaptrack PROGRAM`, and then `heaptrack_print --print-peaks` on the file that it writes.";
+  return "free what is allocated there, or clear or bound the container that grows. "
+         "If it is meant to grow, raise foreign_floor.";
 }
 
 }  // namespace

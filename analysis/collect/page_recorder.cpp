@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "tally/analysis/collect/heap.h"
 #include "tally/analysis/collect/objects.h"
 #include "tally/analysis/collect/stacks.h"
 #include "tally/engine/core/ledger.h"
+#include "tally/engine/core/unrecorded.h"
 #include "tally/engine/memory/runtime.h"
 
 namespace tally::detail {
@@ -25,10 +25,9 @@ void PageRecorder::step() {
   if (next_step_++ == 0) listen();
   if (ledger().objects() > GraphLog::most_entries) log_.close();  // spares the walk
   if (!log_.is_open()) return;
-  discount_heap_of([&] {
-    const LiveObjects live = collect_objects();
-    log_.add(live.evidence.graph, live.serials);
-  });
+  const Unrecorded own;
+  const LiveObjects live = collect_objects();
+  log_.add(live.evidence.graph, live.serials);
 }
 
 void PageRecorder::memory_event(Device device, Action action, std::uintptr_t address, std::size_t size) noexcept {

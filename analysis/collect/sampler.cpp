@@ -44,18 +44,19 @@ Levels PeakMeter::take(std::span<const Device> devices) {
   return std::exchange(highest_, {});
 }
 
-Sampler::Sampler(bool trace_stores)
-    : tracing_(trace_stores), series_{Census(Registry::last_serial())}, traces_(trace_stores) {
+Sampler::Sampler(const GrowthOptions& options)
+    : tracing_(options.trace), series_{Census(Registry::last_serial())}, traces_(options.trace), heap_(options) {
   step_ends_.fill(series_.census.last_old_id());
   tracing_.next_step(step_ends_.back(), events_);
   timeline_.add(take_frame(0));
 }
 
-Sampler::Step Sampler::step() {
+std::span<const FamilyId> Sampler::step() {
   const std::span<const FamilyId> changed = count_survivors();
   if (series_.census.steps() <= survivor_age) PeakRecorder::find_roles();  // by then an optimizer has its state
   peak_recorder_.step_ends();
-  return {changed, read_totals()};
+  read_totals();
+  return changed;
 }
 
 std::span<const FamilyId> Sampler::count_survivors() {
@@ -67,14 +68,11 @@ std::span<const FamilyId> Sampler::count_survivors() {
   return series_.census.step(arrivals_, events_.deaths, events_.swellings);
 }
 
-bool Sampler::read_totals() {
+void Sampler::read_totals() {
   const std::int64_t step = series_.census.steps();
-  const bool heap_is_due = heap_schedule_.is_due(step);
-  if (heap_is_due) heap_ = heap_schedule_.read(step);
-  if (heap_is_due && heap_) series_.heap.add(step, *heap_);
-
   const Ledger books = ledger();
-  MemorySample now = {.graph_nodes = books[ObjectKind::node].count, .objects = books.objects(), .foreign_bytes = heap_};
+  MemorySample now = {
+      .graph_nodes = books[ObjectKind::node].count, .objects = books.objects(), .foreign_bytes = heap_.step(step)};
   const std::vector<Device> devices = devices_in_use();
   for (const Device device : devices) {
     const Levels level = runtime(device).allocator.levels();
@@ -88,12 +86,8 @@ bool Sampler::read_totals() {
   const Levels highest = peak_meter_.take(devices);
   peak_ = higher_of(peak_, highest);
   timeline_.note_peak(highest.requested);
-  // Frames are tallied, but malloc's slack on their many small lists is not. That matters while each step has one.
-  const auto add_frame = [&] {
+  if (timeline_.wants(step))
     timeline_.add(frame_budget_.allows_one() ? take_frame(step) : estimate_frame(step, timeline_.frames().back()));
-  };
-  if (timeline_.wants(step)) timeline_.wants(1) ? heap_schedule_.discount_if_cheap(add_frame) : add_frame();
-  return heap_is_due;
 }
 
 Results Sampler::measurements(bool cut_short) const {

@@ -1,7 +1,7 @@
 // Reads the engine's memory after each step. It judges nothing.
 #pragma once
 
-#include "tally/analysis/collect/heap.h"
+#include "tally/analysis/collect/heap_watch.h"
 #include "tally/analysis/collect/objects.h"
 #include "tally/analysis/collect/peak_recorder.h"
 #include "tally/analysis/collect/tracer.h"
@@ -28,14 +28,12 @@ class PeakMeter {
 
 class Sampler {
  public:
-  explicit Sampler(bool trace_stores);
+  explicit Sampler(const GrowthOptions& options);
 
-  struct Step {
-    std::span<const FamilyId> changed;
-    bool read_the_heap;
-  };
-  Step step();
+  // Returns the families that have changed.
+  std::span<const FamilyId> step();
 
+  const HeapWatch& heap() const { return heap_; }
   const Series& series() const { return series_; }
   Births births() const { return {&series_.census, step_ends_}; }
   // The samples, peaks, breakdown and timeline. If the loop was cut short, its memory may be gone by now.
@@ -43,7 +41,7 @@ class Sampler {
 
  private:
   std::span<const FamilyId> count_survivors();
-  bool read_totals();
+  void read_totals();
 
   Tracing tracing_;
   Births::StepEnds step_ends_;
@@ -54,8 +52,7 @@ class Sampler {
   PeakRecorder peak_recorder_;
   bool traces_;
   CachingAllocator::Levels peak_;
-  HeapSchedule heap_schedule_;
-  std::optional<std::int64_t> heap_;  // the last reading
+  HeapWatch heap_;
   // Kept from step to step, so that a step allocates nothing.
   Tracing::Events events_;
   Vector<Survivor> arrivals_;

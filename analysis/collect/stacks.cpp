@@ -9,8 +9,8 @@
 #include <mutex>
 #include <string_view>
 
-#include "tally/analysis/collect/debug_info.h"
-#include "tally/analysis/collect/heap.h"
+#include "tally/analysis/process/native_names.h"
+#include "tally/engine/core/unrecorded.h"
 
 namespace tally::detail {
 namespace {
@@ -28,6 +28,7 @@ struct StackTable {
   std::mutex lock;
   std::map<StackId, UserCode> resolved;
   DebugInfo debug_info;
+  NativeNames names;
 };
 
 StackTable& stack_table() {
@@ -108,14 +109,12 @@ UserCode user_code_in(const std::vector<Frame>& frames) {
 
 // The caller holds the table's lock.
 void resolve(StackTable& table, std::span<const StackId> stacks) {
-  if (std::ranges::all_of(stacks, [&](StackId stack) { return table.resolved.contains(stack); })) return;
   // The lines and the debug information stay, and a check that is still running must not take them for a leak.
-  discount_heap_of([&] {
-    for (const StackId stack : stacks) {
-      const auto [entry, added] = table.resolved.try_emplace(stack);
-      if (added && stack != 0) entry->second = user_code_in(frames_of(addresses_of(stack), table.debug_info));
-    }
-  });
+  const Unrecorded own;
+  for (const StackId stack : stacks) {
+    const auto [entry, added] = table.resolved.try_emplace(stack);
+    if (added && stack != 0) entry->second = user_code_in(frames_of(addresses_of(stack), table.debug_info));
+  }
 }
 
 }  // namespace
@@ -138,6 +137,20 @@ SourceTable sources_of(std::span<const StackId> stacks) {
     if (code.unreadable) sources.mark_unreadable(stack);
   }
   return sources;
+}
+
+std::vector<NamedStack> names_of(std::span<const Addresses> stacks) {
+  StackTable& table = stack_table();
+  const std::lock_guard guard(table.lock);
+  table.names.learn(stacks, table.debug_info);
+  std::vector<NamedStack> named;
+  for (const Addresses& stack : stacks) {
+    std::vector<Frame> frames = frames_of(stack, table.debug_info);
+    for (Frame& frame : frames) frame.library |= frame.file.empty();
+    named.push_back(
+        {user_code_in(frames).lines, table.names.shortened(stack, table.debug_info), table.names.whole(stack)});
+  }
+  return named;
 }
 
 }  // namespace tally::detail

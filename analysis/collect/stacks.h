@@ -13,4 +13,12 @@ const std::vector<SourceLine>& user_lines(StackId stack);
 
 SourceTable sources_of(std::span<const StackId> stacks);
 
+// A stack under which the heap grows.
+struct NamedStack {
+  std::vector<SourceLine> lines;  // as above, but through libraries that have no debug information
+  std::vector<NativeFrame> frames;
+  std::string whole;
+};
+std::vector<NamedStack> names_of(std::span<const Addresses> stacks);
+
 }  // namespace tally::detail

@@ -16,7 +16,8 @@ struct ThreadState {
   int operation_depth = 0;
   bool in_derivative = false;  // a built-in one, which calls no pack hook and so keeps nothing that it stores
   StackId operation_site = 0;  // of the innermost operation, or 0 after one inside it
-  Ancestor ancestor = {};      // the largest of what the outermost operation has read
+  Operation outermost = {};
+  Ancestor ancestor = {};  // the largest of what the outermost operation has read
   // The last new tensor that was stored, and its storage and node, by ObjectKind.
   std::array<std::uint64_t, 5> last_stored = {};
 };
@@ -110,7 +111,6 @@ class Tracer final : public Observer {
   SpinLock lock;
   StoreTable stores;
   Lineages lineages;
-  OperationHeap heap;
 
  private:
   bool is_of_an_earlier_step(const Object& object) const {
@@ -127,7 +127,6 @@ class Tracer final : public Observer {
 
 void Tracer::start(Tracing& user) {
   const std::lock_guard guard(lock);
-  if (users_.empty()) heap.reset();
   users_.push_back(&user);
   traces_stores_ = traces_stores_ || user.stores_;
   active_observer = this;
@@ -143,7 +142,6 @@ void Tracer::stop(Tracing& user) {
   active_observer = nullptr;
   lineages = {};
   users_ = {};
-  heap.reset();
 }
 
 void Tracer::next_step(Tracing& user, std::uint64_t last_survivor, Tracing::Events& events) {
@@ -231,7 +229,7 @@ void Tracer::operation_begins(const char* name, const Object* node) noexcept {
   if (this_thread.operation_depth++ > 0) return;
   this_thread.in_derivative = node && !static_cast<const Node*>(node)->is_users && !active_packer;
   this_thread.ancestor = {};
-  heap.begin(name, node);
+  this_thread.outermost = {name, node ? birthplace(*node) : this_thread.operation_site, node != nullptr};
 }
 
 void Tracer::operation_reads(const Handle& tensor) noexcept {
@@ -249,10 +247,7 @@ void Tracer::operation_reads(const Handle& tensor) noexcept {
 }
 
 void Tracer::operation_ends() noexcept {
-  if (--this_thread.operation_depth == 0) {
-    this_thread.in_derivative = false;
-    heap.end();
-  }
+  if (--this_thread.operation_depth == 0) this_thread.in_derivative = false;
   if (!this_thread.in_derivative) this_thread.operation_site = 0;
 }
 
@@ -274,6 +269,6 @@ std::optional<StackId> swelling_family_of(const Storage& storage) {
   return Tracer::instance().lineages.family_of(storage);
 }
 
-OperationHeap& operation_heap() { return Tracer::instance().heap; }
+Operation outermost_operation() { return this_thread.operation_depth > 0 ? this_thread.outermost : Operation(); }
 
 }  // namespace tally::detail

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "tally/analysis/collect/lineage.h"
-#include "tally/analysis/collect/operation_heap.h"
 #include "tally/analysis/collect/stores.h"
 
 namespace tally::detail {
@@ -37,9 +36,16 @@ class Tracing {
 // The stack of the operation that this thread is in, or else its own.
 StackId current_site();
 
+// The one that the user called, of those that this thread is in. It has no name outside any.
+struct Operation {
+  const char* name = nullptr;
+  StackId site = 0;  // of its forward
+  bool is_backward = false;
+};
+Operation outermost_operation();
+
 // These are empty if the tracer is off.
 std::vector<Store> traced_stores();
 std::optional<StackId> swelling_family_of(const Storage& storage);
-OperationHeap& operation_heap();
 
 }  // namespace tally::detail

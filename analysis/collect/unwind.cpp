@@ -3,8 +3,6 @@
 // time only compare those words. Under alloca() a stale word could match, which at worst names the wrong caller.
 #include "tally/analysis/collect/unwind.h"
 
-#include <unwind.h>
-
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -23,7 +21,6 @@ struct ReturnSlot {
 };
 
 struct Walk {
-  const void* start;  // frames below it are the unwinder's own
   std::array<ReturnSlot, std::tuple_size_v<Addresses>> slots = {};
   std::size_t depth = 0;
 };
@@ -103,18 +100,12 @@ Addresses without_recursion(const Walk& walk) {
 }
 
 [[gnu::noinline]] StackId unwind(const void* start, std::uint64_t key, std::size_t compared) {
-  Walk walk = {start};
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* state) {
-        Walk& so_far = *static_cast<Walk*>(state);
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        const ReturnSlot slot = {reinterpret_cast<const std::uintptr_t*>(_Unwind_GetCFA(context)) - 1,
-                                 _Unwind_GetIP(context)};
-        if (slot.address != 0 && std::less<const void*>()(so_far.start, slot.place))
-          so_far.slots[so_far.depth++] = slot;
-        return so_far.depth < so_far.slots.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &walk);
+  Walk walk;
+  for_each_return([&](std::uintptr_t address, const std::uintptr_t* place) {
+    // Frames below `start` are the unwinder's own.
+    if (std::less<const void*>()(start, place)) walk.slots[walk.depth++] = {place, address};
+    return walk.depth < walk.slots.size();
+  });
   const Addresses addresses = without_recursion(walk);
 
   Stacks& all = stacks();

@@ -1,10 +1,8 @@
 // Taking a call stack in tens of nanoseconds, so that every object and store can have one.
 #pragma once
 
-#include <array>
-#include <cstdint>
-
 #include "tally/analysis/holder/source.h"
+#include "tally/analysis/process/native_stack.h"
 
 namespace tally::detail {
 
@@ -13,9 +11,6 @@ using StackId = HolderKey;
 
 StackId capture_stack();
 
-// Return addresses, innermost first, and then zeros. Unoptimised containers and hooks put a dozen frames between the
-// user's line and the Ref.
-using Addresses = std::array<std::uintptr_t, 48>;
 Addresses addresses_of(StackId stack);
 
 }  // namespace tally::detail

@@ -17,38 +17,37 @@ bool is_at_same_place(const Finding& a, const Finding& b) {
                                             : a.lines[0].file == b.lines[0].file && a.lines[0].line == b.lines[0].line;
 }
 
-void add_heap_findings(const Judgement& judgement, std::int64_t steps, std::vector<Finding>& found) {
-  const double rate = judgement.rates.foreign_bytes.value_or(0);
-  if (rate == 0) return;
+Trend sum_of(std::span<const NativePile> piles) {
+  if (piles.empty()) return {};
+  Trend sum = {.grows = true, .rises = fewest_rises, .since = piles[0].since, .began_late = piles[0].began_late};
+  for (const NativePile& pile : piles) sum.rate += pile.rate;
+  return sum;
+}
+
+void add_heap_findings(std::span<const NativePile> piles, const GrowthRates& rates, double floor, std::int64_t steps,
+                       std::vector<Finding>& found) {
+  if (rates.foreign_bytes.value_or(0) == 0) return;
   // Leaked objects drag heap along, in their containers and captures. Only much more than that is a second leak.
   constexpr double baggage_per_object = 256;
-  const bool dragged = !found.empty() && rate < baggage_per_object * judgement.rates.objects;
-  const HeapRises rises = operation_heap().rises();
-  std::vector<StackId> sites;
-  for (const HeapRise& rise : rises.under_operations) sites.push_back(rise.site);
-  for (Diagnosis& each : diagnose_heap(rises, sources_of(sites), rate, judgement.heap_gain)) {
-    each.finding.step = steps;
-    if (!dragged || !each.finding.operation.empty()) found.push_back(with_advice(std::move(each)));
+  const double baggage = found.empty() ? 0 : baggage_per_object * rates.objects;
+  for (const NativePile& pile : piles) {
+    // Where only their sum passes the floor, the largest stands for all.
+    if (found.empty() || pile.rate > std::max(floor, pile.operation.empty() ? baggage : 0))
+      found.push_back(with_advice(diagnosis_of(pile, steps)));
   }
 }
 
 }  // namespace
 
-Watch::Watch(const GrowthOptions& options) : options_(checked(options)), sampler_(options.trace) {}
-
-Watch::~Watch() {
-  if (std::ranges::any_of(copies_, [](const Copy& copy) { return copy.evidence != nullptr; }))
-    discount_heap_of([&] { copies_.clear(); });
-}
+Watch::Watch(const GrowthOptions& options) : options_(checked(options)), sampler_(options) {}
 
 void Watch::step() {
-  const Sampler::Step step = sampler_.step();
+  const Unrecorded own;
+  const std::span<const FamilyId> changed = sampler_.step();
   if (!options_.trace) return;
   copies_.resize(sampler_.series().census.families().size());
-  if (std::ranges::any_of(step.changed, [&](FamilyId id) { return wants_copy(id); }) && copy_budget_.allows_one())
-    discount_heap_of([&] { copy_graph(); });
-  if (step.read_the_heap) heap_grows_ = heap_trend(sampler_.series(), options_).grows;
-  operation_heap().next_step(heap_grows_);
+  if (std::ranges::any_of(changed, [&](FamilyId id) { return wants_copy(id); }) && copy_budget_.allows_one())
+    copy_graph();
 }
 
 // A copy costs as much as a walk over all that is alive. So a family gets one each time that it has doubled, until a
@@ -106,11 +105,14 @@ std::vector<Finding> Watch::find_holders(const Judgement& judgement) const {
 }
 
 GrowthReport Watch::report(bool cut_short) const {
-  Judgement judgement = judge(sampler_.series(), options_);
+  const Unrecorded own;
   Results results = sampler_.measurements(cut_short);
+  const std::vector<NativePile> piles = sampler_.heap().piles(results.notes);
+  Judgement judgement = judge(sampler_.series(), options_, sum_of(piles));
   if (options_.trace) {
     results.findings = find_holders(judgement);
-    add_heap_findings(judgement, sampler_.series().census.steps(), results.findings);
+    add_heap_findings(piles, judgement.rates, options_.foreign_floor, sampler_.series().census.steps(),
+                      results.findings);
   }
   results.conclusive = is_conclusive(sampler_.series().census.steps(), options_);
   return make_report(std::move(judgement), std::move(results));

@@ -10,7 +10,6 @@ namespace tally::detail {
 class Watch {
  public:
   explicit Watch(const GrowthOptions& options);
-  ~Watch();
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
 
@@ -34,7 +33,6 @@ class Watch {
   Sampler sampler_;
   Vector<Copy> copies_;  // by family
   WalkBudget copy_budget_;
-  bool heap_grows_ = false;
 };
 
 }  // namespace tally::detail

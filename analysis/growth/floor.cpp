@@ -16,40 +16,40 @@ constexpr std::int64_t stay_margin = 2, fall_margin = 4;
 // A gap this many times as wide as all later ones parts a stray rise from a leak that began after it.
 constexpr std::int64_t onset_gap = 4;
 
-struct Rise {
+struct Stair {
   std::int64_t step, amount;
 };
-using Rises = std::span<const Rise>;
+using Stairs = std::span<const Stair>;
 
-std::int64_t widest_gap(Rises rises) {
+std::int64_t widest_gap(Stairs rises) {
   std::int64_t widest = 1;
   for (std::size_t i = 1; i < rises.size(); ++i) widest = std::max(widest, rises[i].step - rises[i - 1].step);
   return widest;
 }
 
 // The rises after the widest gap, if they are a steady series of their own that is still going. Otherwise all.
-Rises from_onset(Rises rises, std::int64_t now) {
+Stairs from_onset(Stairs rises, std::int64_t now) {
   const std::int64_t widest = widest_gap(rises);
-  const auto before = std::ranges::adjacent_find(rises, [&](Rise a, Rise b) { return b.step - a.step == widest; });
+  const auto before = std::ranges::adjacent_find(rises, [&](Stair a, Stair b) { return b.step - a.step == widest; });
   if (rises.end() - before <= fewest_rises) return rises;
-  const Rises later(before + 1, rises.end());
+  const Stairs later(before + 1, rises.end());
   const std::int64_t gap = widest_gap(later);
   return widest > onset_gap * gap && now - later.back().step <= longest_rest * gap ? later : rises;
 }
 
-std::int64_t sum_of(Rises rises) {
+std::int64_t sum_of(Stairs rises) {
   std::int64_t sum = 0;
-  for (const Rise& rise : rises) sum += rise.amount;
+  for (const Stair& rise : rises) sum += rise.amount;
   return sum;
 }
 
-std::int64_t sum_without_largest(Rises rises) {
-  return sum_of(rises) - std::ranges::max(rises, {}, &Rise::amount).amount;
+std::int64_t sum_without_largest(Stairs rises) {
+  return sum_of(rises) - std::ranges::max(rises, {}, &Stair::amount).amount;
 }
 
 // n rises have n - 1 gaps, so one is left out. If that is the largest, a buffer that appeared once adds nothing, and
 // neither does the room that a container has doubled to and not yet filled.
-double rate_of(Rises rises) {
+double rate_of(Stairs rises) {
   return static_cast<double>(sum_without_largest(rises)) / static_cast<double>(rises.back().step - rises.front().step);
 }
 
@@ -89,14 +89,14 @@ std::span<const Floor::Level> Floor::settled(std::int64_t now) const {
 
 Trend Floor::trend(std::int64_t now, std::int64_t warmup, double least, bool stairs) const {
   const std::span<const Level> levels = settled(now);
-  std::vector<Rise> all;
+  std::vector<Stair> all;
   for (std::size_t i = 1, from = 0; i < levels.size(); ++i) {
     const std::int64_t amount = levels[i].value - levels[from].value;
     if (static_cast<double>(amount) <= least * static_cast<double>(levels[i].step - levels[from].step)) continue;
     all.push_back({levels[i].step, amount});
     from = i;
   }
-  Rises rises(std::ranges::upper_bound(all, warmup, {}, &Rise::step), all.end());
+  Stairs rises(std::ranges::upper_bound(all, warmup, {}, &Stair::step), all.end());
   Trend result = {.rises = std::ssize(rises)};
   // A single rise in the warm-up is no buffer filling, and may be a rare leak's first.
   if (!stairs && all.size() == rises.size() + 1) rises = all;
@@ -119,9 +119,14 @@ Trend Floor::trend(std::int64_t now, std::int64_t warmup, double least, bool sta
   const double rate = rate_of(from_onset(rises, next));
   if (rate <= least) return result;
 
-  const Rises whole = from_onset(all, next);
+  const Stairs whole = from_onset(all, next);
   const std::int64_t since = whole.front().step;
   return {true, result.rises, rate, since, sum_of(whole), since > warmup + widest_gap(whole)};
+}
+
+std::int64_t Floor::gain_after(std::int64_t step) const {
+  const auto next = std::ranges::upper_bound(levels_, step, {}, &Level::step);
+  return next == levels_.end() ? 0 : levels_.back().value - (next == levels_.begin() ? next : next - 1)->value;
 }
 
 Trend Floor::count_trend(std::int64_t now, std::int64_t warmup) const { return trend(now, warmup, 0, false); }

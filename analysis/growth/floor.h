@@ -39,6 +39,7 @@ class Floor {
   // Their steps, or 0.
   std::int64_t first_rise() const { return rises() > 0 ? levels_[1].step : 0; }
   std::int64_t last_rise() const { return rises() > 0 ? levels_.back().step : 0; }
+  std::int64_t gain_after(std::int64_t step) const;
 
   // For a count of objects.
   Trend count_trend(std::int64_t now, std::int64_t warmup) const;

@@ -73,19 +73,12 @@ Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup) {
   return trend;
 }
 
-Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step) {
-  // Each leaked object costs a little heap that the ledger cannot see: malloc's slack, and its place in a container.
-  constexpr double slack_per_object = 48;
-  return series.heap.byte_trend(series.census.steps(), warmup_of(series, options),
-                                options.foreign_floor + slack_per_object * objects_a_step);
-}
-
 GrowthVerdict verdict_from(bool grows, bool ramps, bool is_conclusive) {
   if (grows || ramps) return grows ? GrowthVerdict::grows : GrowthVerdict::ramps;
   return is_conclusive ? GrowthVerdict::flat : GrowthVerdict::inconclusive;
 }
 
-Judgement judge(const Series& series, const GrowthOptions& options) {
+Judgement judge(const Series& series, const GrowthOptions& options, Trend heap) {
   const std::int64_t steps = series.census.steps(), warmup = warmup_of(series, options);
   const std::span<const Family> families = series.census.families();
   Judgement result;
@@ -106,10 +99,11 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
     if (family.kind != FamilyKind::swelling) rates.objects += rate;
     if (family.is_plain) plain_bytes += bytes_of(family, rate);
   }
-  const Trend heap = heap_trend(series, options, rates.objects);
+  // Each leaked object takes a little heap that the ledger cannot see: its place in a container.
+  constexpr double slack_per_object = 48;
+  if (heap.rate <= options.foreign_floor + slack_per_object * rates.objects) heap = {};
   if (steps > 0 && series.totals.at(1).foreign_bytes) rates.foreign_bytes = heap.rate;
   rates.reserved_bytes = series.reserved.count_trend(steps, warmup).rate;
-  result.heap_gain = heap.gain;
 
   // A storage may be older than the tensor that keeps it. With no graph growing, all are plain.
   if (rates.graph_nodes == 0) plain_bytes = rates.tensor_bytes;
@@ -129,7 +123,7 @@ Judgement judge(const Series& series, const GrowthOptions& options) {
         Suspicion{trends[i].grows, trends[i].since, trends[i].grows ? GraphRamp() : ramp_of(families[i], warmup)});
     result.ramp = added(result.ramp, suspicion.ramp);
   }
-  // The heap is a total, and knows less well when a leak began.
+  // A container that doubles knows less well when a leak began.
   if (result.since == 0) consider(heap);
 
   const bool conclusive = is_conclusive(steps, options);

@@ -14,7 +14,7 @@ namespace tally::detail {
 struct Series {
   Census census;
   SampleLog totals = {};
-  Floor heap = {}, live = {}, reserved = {};
+  Floor live = {}, reserved = {};
 };
 
 // What the verdict holds against one family.
@@ -35,7 +35,6 @@ struct Judgement {
   std::int64_t since = 0;  // 0 unless it grows
   bool began_late = false;
   GraphRamp ramp = {};
-  std::int64_t heap_gain = 0;
   std::vector<Suspicion> families = {};
   std::vector<std::string> notes = {};
 };
@@ -44,9 +43,8 @@ GrowthVerdict verdict_from(bool grows, bool ramps, bool is_conclusive);
 
 // In the steps that made the objects, which become survivors later.
 Trend trend_of(const Family& family, std::int64_t steps, std::int64_t warmup);
-Judgement judge(const Series& series, const GrowthOptions& options);
-// The heap alone, which is quick to judge.
-Trend heap_trend(const Series& series, const GrowthOptions& options, double objects_a_step = 0);
+// `heap` is the sum of the piles outside the ledger.
+Judgement judge(const Series& series, const GrowthOptions& options, Trend heap = {});
 
 std::int64_t default_warmup(std::int64_t steps);
 bool is_conclusive(std::int64_t steps, const GrowthOptions& options);

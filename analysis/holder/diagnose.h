@@ -24,6 +24,7 @@ enum class Fix : std::uint8_t {
   weaken_link,
   own_reference,
   free_in_operation,
+  free_in_function,
   search_own_heap,
   unpin_holes,
   trim_heap,
@@ -42,24 +43,5 @@ struct Diagnosis {
 
 // Who holds the objects of the suspect families.
 std::vector<Diagnosis> diagnose_objects(const Evidence& evidence);
-
-// How far the heap outside the ledger rose under one operation.
-struct HeapRise {
-  const char* operation;
-  bool backward;
-  HolderKey site;
-  std::int64_t bytes;
-};
-
-// From the steps in which the heap was read around each operation.
-struct HeapRises {
-  std::vector<HeapRise> under_operations;
-  std::int64_t in_all = 0;
-  std::int64_t steps = 0;
-};
-
-// Under which operations the heap grew. Over the whole run it rose by `rate` a step, and by `total` in all.
-std::vector<Diagnosis> diagnose_heap(const HeapRises& rises, const SourceTable& sources, double rate,
-                                     std::int64_t total);
 
 }  // namespace tally::detail

@@ -34,11 +34,20 @@ struct SourceLine {
   std::string text = {};  // empty if the file cannot be read
 };
 
+// One call in compiled code.
+struct NativeFrame {
+  std::string function = {};  // empty in a stripped library
+  std::string library = {};   // its file's name, without the folder
+  std::uint64_t offset = 0;   // of the call, as addr2line takes it
+  std::string source = {};    // "work.cpp:12", if the library has debug information
+};
+
 // One leak.
 struct Finding {
   Cause cause = Cause::history;
   // The user's line that stores the reference, then up to two of its callers. For a cycle it is the closing store; for
-  // a lost reference, where it was last held; for `foreign`, where the operation was called. Empty if it is unknown.
+  // a lost reference, where it was last held; for `foreign`, where the memory is allocated or its operation
+  // called. Empty if it is unknown.
   std::vector<SourceLine> lines = {};
   std::vector<std::string> path = {};  // from the holder towards the memory, with repeats folded
   std::string operation = {};          // for `foreign`: "NAME forward", "NAME backward", or empty for outside any
@@ -57,8 +66,9 @@ struct Finding {
   // Of a Python script: the variable or attribute, and the line of a library that stores there for the user's line.
   std::string holder = {};
   std::optional<SourceLine> library_line = {};
-  bool line_is_a_guess = false;  // from the source alone, since the store was not seen to run
-  std::string process = {};      // of a watched job, unless it is the script's own
+  bool line_is_a_guess = false;                // from the source alone, since the store was not seen to run
+  std::string process = {};                    // of a watched job, unless it is the script's own
+  std::vector<NativeFrame> native_stack = {};  // that allocates, for a leak in native code; innermost first
 };
 
 std::string to_string(const Finding& finding);

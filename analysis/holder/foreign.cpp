@@ -1,45 +1,63 @@
-// `foreign`: the heap grows outside the ledger, under some operation or under none.
-#include "tally/analysis/holder/diagnose.h"
+#include "tally/analysis/holder/foreign.h"
+
+#include "tally/analysis/balance/known_caches.h"
+#include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::detail {
 
-std::vector<Diagnosis> diagnose_heap(const HeapRises& rises, const SourceTable& sources, double rate,
-                                     std::int64_t total) {
-  // Shares of the whole rise.
-  constexpr double least_share = 0.1;        // less is malloc's noise
-  constexpr double greatest_share = 2;       // an operation with more only lends memory, which is freed elsewhere
-  constexpr double unexplained_share = 0.4;  // more, under no operation, is a second leak
-
-  // An operation's calls are judged together, and the line of the heaviest is named.
-  std::map<std::string, Finding> by_operation;
-  std::map<std::string, std::int64_t> heaviest;
-  for (const HeapRise& rise : rises.under_operations) {
-    const std::string operation = text("{} {}", rise.operation, rise.backward ? "backward" : "forward");
-    Finding& finding =
-        by_operation.try_emplace(operation, Finding{.cause = Cause::foreign, .operation = operation}).first->second;
-    finding.host_bytes += rise.bytes;
-    if (!rise.site || rise.bytes <= heaviest[operation]) continue;
-    heaviest[operation] = rise.bytes;
-    finding.lines = sources.lines(rise.site);
+double excuse_known_caches(std::vector<NativePile>& piles, std::vector<std::string>& notes) {
+  std::map<std::string, NativePile> sums;
+  for (const NativePile& pile : piles) {
+    sums[pile.cache].rate += pile.rate;
+    sums[pile.cache].bytes += pile.bytes;
   }
-
-  std::vector<Diagnosis> found;
-  const auto bytes_of = [&](double share) { return static_cast<std::int64_t>(share * static_cast<double>(total)); };
-  double rest = 1;
-  // If the measured steps saw little of the leak, an operation may have most of their rise and still be innocent.
-  const double noise = least_share * rate * static_cast<double>(rises.steps);
-  for (auto& [operation, finding] : by_operation) {
-    const double share =
-        rises.in_all > 0 ? static_cast<double>(finding.host_bytes) / static_cast<double>(rises.in_all) : 0;
-    if (share < least_share || share > greatest_share || static_cast<double>(finding.host_bytes) < noise) continue;
-    rest -= share;
-    finding.host_bytes = bytes_of(std::min(share, 1.0));
-    found.push_back({std::move(finding), Fix::free_in_operation});
+  double excused = 0;
+  for (const auto& [name, sum] : sums) {
+    const NativeCache* cache = native_cache_called(name);
+    if (!cache || sum.bytes > cache->most_bytes) continue;
+    notes.push_back(text("{} has gained about {}, {} a step. It {}", cache->what, format_bytes(sum.bytes),
+                         format_bytes(sum.rate), cache->bound));
+    excused += sum.rate;
+    std::erase_if(piles, [&](const NativePile& pile) { return pile.cache == cache->what; });
   }
-  if (found.empty() || rest > unexplained_share)
-    found.push_back({{.cause = Cause::foreign, .host_bytes = bytes_of(rest)}, Fix::search_own_heap});
-  return found;
+  return excused;
+}
+
+std::vector<NativePile> merged_by_line(std::vector<NativePile> piles) {
+  const auto key_of = [](const NativePile& pile) {
+    const auto spelled = [](const SourceLine& line) { return text("{}:{}", line.file, line.line); };
+    return std::tuple(pile.lines.empty() ? "" : spelled(pile.lines[0]),
+                      spelled(pile.lines.empty() ? pile.library_line.value_or(SourceLine()) : SourceLine()),
+                      pile.operation);
+  };
+  std::ranges::stable_sort(piles, std::greater(), &NativePile::rate);
+  std::vector<NativePile> merged;
+  for (NativePile& pile : piles) {
+    const auto same = std::ranges::find(merged, key_of(pile), key_of);
+    if (same == merged.end()) {
+      merged.push_back(std::move(pile));
+      continue;
+    }
+    same->rate += pile.rate;
+    same->bytes += pile.bytes;
+    same->is_objects |= pile.is_objects;
+  }
+  std::ranges::stable_sort(merged, std::greater(), &NativePile::rate);
+  return merged;
+}
+
+Diagnosis diagnosis_of(const NativePile& pile, std::int64_t step) {
+  return {{.cause = pile.is_objects ? Cause::lost_reference : Cause::foreign,
+           .lines = pile.lines,
+           .operation = pile.operation,
+           .host_bytes = pile.bytes,
+           .step = step,
+           .library_line = pile.library_line,
+           .native_stack = pile.native_stack},
+          pile.is_objects          ? Fix::own_reference
+          : pile.operation.empty() ? Fix::free_in_function
+                                   : Fix::free_in_operation};
 }
 
 }  // namespace tally::detail

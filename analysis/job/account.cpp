@@ -11,7 +11,7 @@ TALLY_RECORD(GraphRamp, graph_nodes, steps)
 TALLY_RECORD(GrowthRates, tensor_bytes, graph_nodes, objects, foreign_bytes)
 TALLY_RECORD(Judgement, verdict, rates, since, began_late, ramp, notes)
 TALLY_RECORD(Finding, cause, lines, path, tensor_bytes, host_bytes, objects, fix, step, ramp, lesson, holder,
-             library_line, line_is_a_guess)
+             library_line, line_is_a_guess, native_stack)
 TALLY_RECORD(Resident, bytes, peak_bytes, step, parts, since, rise, found, harmless, freed, unexplained)
 TALLY_RECORD(Forecast, limit, step, seconds)
 TALLY_RECORD(Balance, bytes_a_step, every, resident, forecast, process)

@@ -5,10 +5,17 @@
 #include <bit>
 #include <cstdint>
 #include <memory_resource>
+#include <optional>
 #include <utility>
 #include <vector>
 
 namespace tally::detail {
+
+// One key from two.
+inline std::uint64_t mixed(std::uint64_t key, std::uint64_t more) {
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
+  return std::rotl((key ^ more) * odd, 29);
+}
 
 template <class Value>
 class FlatTable {
@@ -26,6 +33,8 @@ class FlatTable {
     return entry.key != 0 ? &entry.value : nullptr;
   }
 
+  Value* find(std::uint64_t key) { return const_cast<Value*>(std::as_const(*this).find(key)); }
+
   void set(std::uint64_t key, Value value) {
     if (4 * size_ >= 3 * entries_.size()) {
       std::pmr::vector<Entry> old(2 * entries_.size(), entries_.get_allocator());
@@ -40,14 +49,16 @@ class FlatTable {
   }
 
   // Later entries move up into the gap, if that is no further from their homes.
-  void erase(std::uint64_t key) {
+  std::optional<Value> erase(std::uint64_t key) {
     std::size_t gap = place_of(key);
-    if (entries_[gap].key == 0) return;
+    if (entries_[gap].key == 0) return {};
+    const Value erased = entries_[gap].value;
     for (std::size_t at = wrapped(gap + 1); entries_[at].key != 0; at = wrapped(at + 1)) {
       if (wrapped(at - home_of(entries_[at].key)) >= wrapped(at - gap)) entries_[std::exchange(gap, at)] = entries_[at];
     }
     entries_[gap] = {};
     --size_;
+    return erased;
   }
 
   std::size_t size() const { return size_; }

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <memory_resource>
 
+#include "tally/engine/core/unrecorded.h"
+
 namespace tally::detail {
 
 class Pages final : public std::pmr::memory_resource {
@@ -16,12 +18,14 @@ class Pages final : public std::pmr::memory_resource {
 
  private:
   void* do_allocate(std::size_t bytes, std::size_t /*alignment*/) override {
+    const Unrecorded own(PassedOver::all);
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags_, -1, 0);
     if (pages == MAP_FAILED) throw std::bad_alloc();
     bytes_ += static_cast<std::int64_t>(bytes);
     return pages;
   }
   void do_deallocate(void* pages, std::size_t bytes, std::size_t /*alignment*/) override {
+    const Unrecorded own(PassedOver::all);
     munmap(pages, bytes);
     bytes_ -= static_cast<std::int64_t>(bytes);
   }

@@ -5,11 +5,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <map>
 #include <utility>
 #include <vector>
+
+#include "tally/analysis/process/libraries.h"
 
 namespace tally::detail {
 namespace {
@@ -30,14 +33,8 @@ T* at_address(std::uintptr_t address) {
 
 std::uintptr_t page_size() { return static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE)); }
 
-struct Slot {
-  std::string library;
-  std::uintptr_t address;
-  bool is_protected;
-  Redirection* redirection;
-};
-
-void find_slots(const dl_phdr_info& library, std::span<Redirection> redirections, std::vector<Slot>& found) {
+std::vector<Slot> find_slots(const dl_phdr_info& library, std::span<Redirection> redirections) {
+  std::vector<Slot> found;
   const std::uintptr_t base = library.dlpi_addr;
   std::map<Elf64_Sxword, std::uintptr_t> dynamic;
   std::uintptr_t protected_from = 0, protected_to = 0;
@@ -64,47 +61,81 @@ void find_slots(const dl_phdr_info& library, std::span<Redirection> redirections
       const char* name = names + symbols[ELF64_R_SYM(each.r_info)].st_name;
       const std::uintptr_t address = base + each.r_offset;
       for (Redirection& redirection : redirections) {
-        if (std::strcmp(name, redirection.symbol) == 0)
-          found.push_back(
-              {library.dlpi_name, address, address >= protected_from && address < protected_to, &redirection});
+        if (name[0] == redirection.symbol[0] && std::strcmp(name, redirection.symbol) == 0)
+          found.push_back({address, address >= protected_from && address < protected_to, &redirection});
       }
     }
   }
+  return found;
 }
 
-void rewrite(const Slot& slot) {
-  // This also waits for a thread that is still loading the library, and would write to the slot after us.
-  void* library = dlopen(slot.library.empty() ? nullptr : slot.library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  Redirection& redirection = *slot.redirection;
-  void* original = library ? dlsym(library, redirection.symbol) : nullptr;
-  if (!*redirection.original) *redirection.original = original;
-  if (!original || original != *redirection.original) return;
+std::atomic_ref<void*> word_of(const Slot& slot) { return std::atomic_ref(*at_address<void*>(slot.address)); }
+
+void write(const Slot& slot, void* function) {
   void* page = at_address<void>(slot.address / page_size() * page_size());
   if (slot.is_protected && mprotect(page, page_size(), PROT_READ | PROT_WRITE) != 0) return;
-  std::atomic_ref(*at_address<void*>(slot.address)).store(redirection.replacement);
+  word_of(slot).store(function);
   if (slot.is_protected) mprotect(page, page_size(), PROT_READ);
 }
 
 }  // namespace
 
 void Slots::redirect() {
-  std::vector<Slot> found;
-  bool is_first = true, has_failed = false;
-  auto visit = [&](const dl_phdr_info& library) noexcept {
+  std::vector<std::pair<std::string, Slot>> found;
+  bool is_first = true;
+  for_each_library([&](const dl_phdr_info& library) {
     if (std::exchange(is_first, false) && std::exchange(loads_, library.dlpi_adds) == library.dlpi_adds) return false;
-    try {
-      if (libraries_.insert(library.dlpi_name).second) find_slots(library, redirections_, found);
-    } catch (const std::bad_alloc&) {  // it must not pass through the loader, which holds a lock
-      has_failed = true;
-    }
-    return !has_failed;
-  };
-  const auto each = [](dl_phdr_info* library, std::size_t, void* call) {
-    return (*static_cast<decltype(visit)*>(call))(*library) ? 0 : 1;
-  };
-  dl_iterate_phdr(each, &visit);
-  if (has_failed) throw std::bad_alloc();
-  for (const Slot& slot : found) rewrite(slot);
+    if (!libraries_.insert(library.dlpi_name).second) return true;
+    for (const Slot& slot : find_slots(library, redirections_)) found.emplace_back(library.dlpi_name, slot);
+    return true;
+  });
+  for (const auto& [name, slot] : found) {
+    // This also waits for a thread that is still loading the library, and would write to the slot after us.
+    void* library = dlopen(name.empty() ? nullptr : name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    Redirection& redirection = *slot.redirection;
+    void* original = library ? dlsym(library, redirection.symbol) : nullptr;
+    if (!*redirection.original) *redirection.original = original;
+    if (original && original == *redirection.original) write(slot, redirection.replacement);
+  }
+}
+
+void SwitchedSlots::find_libraries() {
+  bool is_first = true;
+  const auto before = std::exchange(loads_and_unloads_, {});
+  auto now = before;
+  for_each_library([&](const dl_phdr_info& library) {
+    now = {library.dlpi_adds, library.dlpi_subs};
+    if (std::exchange(is_first, false) && now.second != before.second) libraries_.clear();
+    if (libraries_.contains(library.dlpi_phdr)) return true;
+    const bool is_spared = std::ranges::any_of(spared, [&](std::uintptr_t each) { return contains(library, each); });
+    libraries_[library.dlpi_phdr] = is_spared ? std::vector<Slot>() : find_slots(library, redirections_);
+    return true;
+  });
+  // A thread that is loading a library still writes to its pages. This waits for it.
+  Dl_info ignored;
+  dladdr(this, &ignored);
+  loads_and_unloads_ = now;
+}
+
+void SwitchedSlots::turn(bool on) {
+  constexpr int attempts = 4;  // while another thread loads one library after another
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    bool is_current = false;
+    for_each_library([&](const dl_phdr_info& first) {
+      is_current = loads_and_unloads_ == std::pair(first.dlpi_adds, first.dlpi_subs);
+      if (!is_current) return false;
+      for (const auto& [headers, slots] : libraries_) {
+        for (const Slot& slot : slots) {
+          void *original = *slot.redirection->original, *replacement = slot.redirection->replacement;
+          if (original && word_of(slot).load() == (on ? original : replacement))
+            write(slot, on ? replacement : original);
+        }
+      }
+      return false;
+    });
+    if (is_current) return;
+    find_libraries();
+  }
 }
 
 }  // namespace tally::detail

@@ -43,6 +43,8 @@ const char* to_string(Cause cause) { return wording_of(cause).name; }
 
 const char* detail::place_word(const Finding& finding) {
   if (finding.line_is_a_guess) return "perhaps at";
+  if (finding.cause == Cause::foreign) return finding.operation.empty() ? "taken at" : "called at";
+  if (finding.cause == Cause::lost_reference && !finding.holder.empty()) return "made at";
   return !finding.holder.empty() && finding.cause != Cause::cycle ? "stored at" : wording_of(finding.cause).place;
 }
 
@@ -52,8 +54,12 @@ std::string detail::meaning_of(const Finding& finding) {
   std::string meaning = wording_of(finding.cause).meaning;
   if (finding.cause != Cause::foreign) return meaning;
   if (!finding.holder.empty()) return "the process keeps more and more that no Python object owns";
-  return meaning +
-         (finding.operation.empty() ? ", and under no operation that could be named" : ", under " + finding.operation);
+  return finding.operation.empty() ? meaning : meaning + ", under " + finding.operation;
+}
+
+std::string detail::to_string(const NativeFrame& frame) {
+  if (frame.function.empty()) return text("{}+{:#x}", frame.library, frame.offset);
+  return text("{} in {}{}", frame.function, frame.library, frame.source.empty() ? "" : " (" + frame.source + ")");
 }
 
 std::string detail::height_of(const GraphRamp& ramp) {
@@ -64,7 +70,8 @@ std::string detail::height_of(const GraphRamp& ramp) {
 
 // The largest figure comes first, since a large leak of graph nodes may hold no tensor data at all.
 std::string detail::what_it_frees(const Finding& finding) {
-  if (finding.cause == Cause::foreign || finding.cause == Cause::fragmentation)
+  if (finding.cause == Cause::foreign || finding.cause == Cause::fragmentation ||
+      (finding.cause == Cause::lost_reference && finding.objects == 0 && finding.host_bytes > 0))
     return fmt::format("about {} of heap, at step {}", format_bytes(finding.host_bytes), finding.step);
   if (finding.cause == Cause::copy_on_access)
     return fmt::format("about {} in each worker, at step {}", format_bytes(finding.host_bytes), finding.step);
@@ -113,7 +120,6 @@ std::vector<Finding> detail::folded(std::span<const Finding> findings) {
 
 std::string to_string(const Finding& finding) {
   const Wording& words = wording_of(finding.cause);
-  const bool outside = finding.cause == Cause::foreign && finding.operation.empty();
   std::string text;
   const auto row = [&](const char* label, const std::string& value) {
     text += fmt::format("  {:<11}{}\n", label, value);
@@ -129,8 +135,10 @@ std::string to_string(const Finding& finding) {
   for (const SourceLine& line : finding.lines) {
     row(&line == finding.lines.data() ? place : "from", detail::short_name(line) + "    " + line.text);
   }
-  if (finding.lines.empty() && !outside && !is_named)
-    row(words.place, "an unknown line: compile with -g1 or more, unsplit and unstripped, to get it");
+  if (finding.lines.empty() && !is_named)
+    row(place, "an unknown line: compile with -g1 or more, unsplit and unstripped, to get it");
+  for (const NativeFrame& frame : finding.native_stack)
+    row(&frame == finding.native_stack.data() ? "by" : "under", detail::to_string(frame));
   if (const auto& hook = finding.possible_cycle; hook && hook->line > 0)
     row("or cycle", detail::short_name(*hook) + "    " + hook->text);
   for (std::size_t i = 0; i < finding.path.size(); ++i) {

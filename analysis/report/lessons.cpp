@@ -35,6 +35,7 @@ const char* lesson_for(Fix fix) {
     case Fix::detach_member: return "context-cycle";
     case Fix::weaken_link: return "data-parallel";
     case Fix::own_reference: return "batchnorm-double-backward";
+    case Fix::free_in_function:
     case Fix::free_in_operation: return "conv-backward";
     case Fix::clear_after_backward:
     case Fix::bound_container:

@@ -33,6 +33,18 @@ Json json_of(const std::optional<SourceLine>& line) {
   return line && line->line > 0 ? Json{{"file", line->file}, {"line", line->line}} : Json();
 }
 
+Json json_of(const std::vector<NativeFrame>& stack) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  Json frames = Json::array();
+  for (const NativeFrame& frame : stack) {
+    frames.push_back({{"function", or_null(frame.function)},
+                      {"library", frame.library},
+                      {"offset", frame.offset},
+                      {"source", or_null(frame.source)}});
+  }
+  return frames;
+}
+
 Json json_of(const Finding& finding) {
   const SourceLine* place = finding.lines.empty() ? nullptr : finding.lines.data();
   return {{"cause", to_string(finding.cause)},
@@ -51,6 +63,7 @@ Json json_of(const Finding& finding) {
           {"holder", finding.holder.empty() ? Json() : Json(finding.holder)},
           {"process", finding.process.empty() ? Json() : Json(finding.process)},
           {"library_line", json_of(finding.library_line)},
+          {"native_stack", json_of(finding.native_stack)},
           {"ramp", json_of(finding.ramp)},
           {"possible_cycle", json_of(finding.possible_cycle)}};
 }

@@ -38,6 +38,9 @@ PageFinding page_finding(const Finding& finding) {
                        .path = finding.path,
                        .fix = finding.fix,
                        .frees = what_it_frees(finding)};
+  // The diagram leads from the line to the memory, so it has room for the innermost calls only.
+  for (std::size_t depth = std::min<std::size_t>(finding.native_stack.size(), 2); depth-- > 0;)
+    shown.path.push_back(to_string(finding.native_stack[depth]));
   if (!finding.holder.empty()) shown.meaning += ", by " + finding.holder;
   if (!finding.process.empty()) shown.meaning += ", in " + finding.process;
   if (finding.library_line) shown.meaning += ", through " + short_name(*finding.library_line);

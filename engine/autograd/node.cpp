@@ -5,20 +5,26 @@
 
 namespace tally::detail {
 
+namespace {
+
+void destroy_listeners(Listeners* listeners) {
+  std::destroy_at(listeners);
+  Tallied<Listeners>().deallocate(listeners, 1);
+}
+
+}  // namespace
+
 Node::~Node() {
-  if (const Listeners* own = listeners()) {
-    count_heap_blocks(sizeof(Listeners), -1);
-    delete own;
-  }
+  if (Listeners* own = listeners()) destroy_listeners(own);
 }
 
 Listeners& Node::ensure_listeners() {
   Listeners* existing = listeners();
   if (existing) return *existing;
-  auto fresh = std::make_unique<Listeners>();
-  if (!listeners_.compare_exchange_strong(existing, fresh.get())) return *existing;
-  count_heap_blocks(sizeof(Listeners), 1);
-  return *fresh.release();
+  Listeners* fresh = std::construct_at(Tallied<Listeners>().allocate(1));
+  if (listeners_.compare_exchange_strong(existing, fresh)) return *fresh;
+  destroy_listeners(fresh);
+  return *existing;
 }
 
 void Node::add_receiver(TensorImpl& tensor) {

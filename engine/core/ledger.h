@@ -12,7 +12,7 @@ struct LibraryObjects {
   std::int64_t handles = 0;      // at most two for each GPU
   std::int64_t descriptors = 0;  // 0 between operations
   std::int64_t plans = 0;        // cached choices of a convolution algorithm, at most 256 for each GPU
-  std::int64_t heap_bytes = 0;   // what new shapes have taken from malloc since the first growth check started
+  std::int64_t heap_bytes = 0;   // what new shapes have taken from malloc while a growth check was recording
   bool operator==(const LibraryObjects&) const = default;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <string>
 #include <typeinfo>
 
@@ -60,6 +61,12 @@ class Object {
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
+
+  // The ledger counts objects, so a growth check leaves their blocks out of the heap.
+  static void* operator new(std::size_t bytes);
+  static void* operator new(std::size_t bytes, std::align_val_t alignment);
+  static void operator delete(void* object) noexcept;
+  static void operator delete(void* object, std::align_val_t alignment) noexcept;
 
   // Override this to list the Refs that live outside the object's own bytes, such as those in a member map.
   // List the Refs themselves, and not copies.

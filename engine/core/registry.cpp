@@ -6,6 +6,7 @@
 #include "tally/engine/core/ledger.h"
 #include "tally/engine/core/observer.h"
 #include "tally/engine/core/spin_lock.h"
+#include "tally/engine/core/unrecorded.h"
 
 namespace tally::detail {
 namespace {
@@ -38,6 +39,7 @@ void add_to_totals(ObjectKind kind, std::uint32_t size, std::int64_t count) {
 }  // namespace
 
 constinit std::atomic<Observer*> active_observer = nullptr;
+constinit thread_local PassedOver passed_over = PassedOver::nothing;
 
 void Registry::enrol(Object& object, std::size_t size) noexcept {
   object.size_ = static_cast<std::uint32_t>(size);
@@ -95,8 +97,41 @@ Ledger Registry::totals() {
   return totals;
 }
 
-void count_heap_blocks(std::size_t bytes, std::int64_t count) noexcept {
-  registry.container_bytes.fetch_add(count * chunk_bytes(bytes), std::memory_order_relaxed);
+void* take_tallied_block(std::size_t bytes) {
+  void* block = Object::operator new(bytes);
+  registry.container_bytes.fetch_add(chunk_bytes(bytes), std::memory_order_relaxed);
+  return block;
+}
+
+void return_tallied_block(void* block, std::size_t bytes) noexcept {
+  registry.container_bytes.fetch_sub(chunk_bytes(bytes), std::memory_order_relaxed);
+  Object::operator delete(block);
 }
 
 }  // namespace tally::detail
+
+namespace tally {
+
+using detail::PassedOver, detail::Unrecorded;
+
+void* Object::operator new(std::size_t bytes) {
+  const Unrecorded own(PassedOver::all);
+  return ::operator new(bytes);
+}
+
+void* Object::operator new(std::size_t bytes, std::align_val_t alignment) {
+  const Unrecorded own(PassedOver::all);
+  return ::operator new(bytes, alignment);
+}
+
+void Object::operator delete(void* object) noexcept {
+  const Unrecorded own(PassedOver::all);
+  ::operator delete(object);
+}
+
+void Object::operator delete(void* object, std::align_val_t alignment) noexcept {
+  const Unrecorded own(PassedOver::all);
+  ::operator delete(object, alignment);
+}
+
+}  // namespace tally

@@ -8,8 +8,9 @@
 
 namespace tally::detail {
 
-// Enters `count` heap blocks (negative when freed) of `bytes` each, so that they are not taken for a foreign leak.
-void count_heap_blocks(std::size_t bytes, std::int64_t count) noexcept;
+// Blocks that the ledger counts, and that a growth check does not take for a foreign leak.
+void* take_tallied_block(std::size_t bytes);
+void return_tallied_block(void* block, std::size_t bytes) noexcept;
 
 // The allocator of the engine's own containers.
 template <class T>
@@ -21,14 +22,10 @@ struct Tallied {
   Tallied(const Tallied<U>& /*other*/) {}
 
   T* allocate(std::size_t count) {
-    T* data = std::allocator<T>().allocate(count);
-    count_heap_blocks(count * item_bytes, 1);
-    return data;
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+    return static_cast<T*>(take_tallied_block(count * item_bytes));
   }
-  void deallocate(T* data, std::size_t count) noexcept {
-    count_heap_blocks(count * item_bytes, -1);
-    std::allocator<T>().deallocate(data, count);
-  }
+  void deallocate(T* data, std::size_t count) noexcept { return_tallied_block(data, count * item_bytes); }
   friend bool operator==(Tallied /*a*/, Tallied /*b*/) { return true; }
 
  private:

@@ -4,11 +4,12 @@
 
 #include <cstdlib>
 
-#include "tally/engine/core/registry.h"
+#include "tally/engine/core/unrecorded.h"
 
 namespace tally::detail {
 
 void* MappedDriver::allocate(std::size_t bytes) {
+  const Unrecorded own(PassedOver::all);
   // Huge pages need an aligned start, so map one more and trim.
   constexpr std::size_t huge_page = std::size_t{2} << 20;
   void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -24,14 +25,13 @@ void* MappedDriver::allocate(std::size_t bytes) {
 void MappedDriver::free(void* data, std::size_t bytes) noexcept { munmap(data, bytes); }
 
 void* HeapDriver::allocate(std::size_t bytes) {
+  const Unrecorded own(PassedOver::all);
   void* data = nullptr;
-  if (posix_memalign(&data, 64, bytes) != 0) return nullptr;
-  count_heap_blocks(bytes, 1);
-  return data;
+  return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
 }
 
-void HeapDriver::free(void* data, std::size_t bytes) noexcept {
-  count_heap_blocks(bytes, -1);
+void HeapDriver::free(void* data, std::size_t /*bytes*/) noexcept {
+  const Unrecorded own(PassedOver::all);
   std::free(data);
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <mutex>
 #include <string_view>
 #include <vector>
 
@@ -25,12 +24,9 @@ class KnownShapes {
   // `shape` must tell apart all the calls that the library does. One thread at a time may call.
   template <class Call>
   void call(std::initializer_list<Index> shape, Call call_library) {
-    const auto read_heap = learn(shape) ? counts_.read_heap.load() : nullptr;
-    if (!read_heap) return call_library();
-    const std::lock_guard guard(measuring_);
-    const std::int64_t before = read_heap();
-    call_library();
-    counts_.heap_bytes += read_heap() - before;
+    const auto book = learn(shape) ? counts_.book.load() : nullptr;
+    if (!book) return call_library();
+    counts_.heap_bytes += book(std::ref(call_library));
   }
 
  private:
@@ -46,7 +42,6 @@ class KnownShapes {
     return true;
   }
 
-  static inline std::mutex measuring_;  // or two GPUs would each book the other's bytes as well
   LibraryCounts& counts_;
   std::size_t room_;
   std::vector<std::size_t> slots_;

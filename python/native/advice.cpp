@@ -48,7 +48,9 @@ std::string advice_for(Fix fix, Cause cause) {
     case Fix::weaken_link:
       return "set that link to None when you are done, or make it a weakref. "
              "Until then only the garbage collector frees these, and it does not know how large a tensor is.";
-    case Fix::own_reference: return "find the extension or ctypes call that takes a reference, and give it back.";
+    case Fix::own_reference:
+      return "find the extension or ctypes call that takes a reference to these objects, and give it back. If it is a "
+             "library's, try another release.";
     case Fix::unpin_holes:
       return "store its .item() or .tolist() there, or copy it into one tensor that is made before the loop. "
              "Or start the job with MALLOC_MMAP_THRESHOLD_=131072, which gives large blocks back at once.";
@@ -61,10 +63,15 @@ std::string advice_for(Fix fix, Cause cause) {
       return "pack it into one block that has no Python objects: a NumPy array of numbers or of fixed-width strings, a "
              "tensor, or an Arrow table. The workers then share one copy.";
     case Fix::free_in_operation:
+    case Fix::free_in_function:
+      return "free what that call allocates, or try another release of its library. If it is a cache, lower its bound, "
+             "or watch more steps to see it level off." +
+             if_meant;
     case Fix::search_own_heap: break;
   }
-  return "a library or an extension keeps memory that no Python object owns. "
-         "To get its line, run `memray run --native` on the script, or record a CUDA memory snapshot.";
+  return "a library or an extension keeps memory that no Python object owns, and no stack was found for it. It may "
+         "have "
+         "an allocator of its own. Watch more steps, or on a GPU record a memory snapshot.";
 }
 
 }  // namespace

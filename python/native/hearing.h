@@ -22,6 +22,7 @@ class Hearing final : public detail::PyTorchListener {
 
   // `work` must run no Python code: a thread that has the GIL may be waiting for this lock.
   void locked(const auto& work) noexcept {
+    const detail::Unrecorded own;
     const std::lock_guard guard(lock_);
     try {
       work();

@@ -21,6 +21,7 @@ const Frame* innermost(const PyThreadState* thread) { return thread->frame; }
 const Frame* outer(const Frame* frame) { return frame->f_back; }
 PyCodeObject* code_in(const Frame* frame) { return frame->f_code; }
 int offset_in(const Frame* frame) { return frame->f_lasti * int{sizeof(_Py_CODEUNIT)}; }
+const void* instruction_in(const Frame* frame) { return PyBytes_AS_STRING(frame->f_code->co_code) + offset_in(frame); }
 PyObject* first_variable_in(const Frame* frame) { return frame->f_localsplus[0]; }
 #else
 using Frame = _PyInterpreterFrame;
@@ -69,6 +70,12 @@ std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest
     room[count++] = {code, offset_in(frame), code == of_interest ? first_variable_in(frame) : nullptr};
   }
   return room.first(count);
+}
+
+std::uint64_t own_instruction() {
+  const PyThreadState* thread = PyGILState_GetThisThreadState();
+  const Frame* frame = thread ? innermost(thread) : nullptr;
+  return frame ? reinterpret_cast<std::uintptr_t>(instruction_in(frame)) : 0;
 }
 
 }  // namespace tally::python

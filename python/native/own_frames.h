@@ -4,6 +4,7 @@
 
 #include <Python.h>
 
+#include <cstdint>
 #include <span>
 
 namespace tally::python {
@@ -16,5 +17,8 @@ struct OwnFrame {
 
 // Fills `room`, innermost first, and returns the part that it used.
 std::span<OwnFrame> own_frames(std::span<OwnFrame> room, const void* of_interest);
+
+// Differs from one instruction to another. 0 on a thread that has no frames.
+std::uint64_t own_instruction();
 
 }  // namespace tally::python

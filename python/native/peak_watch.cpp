@@ -12,12 +12,6 @@ namespace {
 
 using detail::Origin, detail::Role, detail::TensorLedger;
 
-nb::object string_of(const std::u32string& text) {
-  PyObject* string = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), std::ssize(text));
-  if (!string) throw nb::python_error();
-  return nb::steal(string);
-}
-
 std::uintptr_t number_at(nb::handle tuple, int index) { return nb::cast<std::uintptr_t>(tuple[index]); }
 
 std::uintptr_t word_at(const void* object, std::size_t index) {
@@ -207,21 +201,7 @@ void PeakWatch::found(nb::handle storage, std::optional<Role> role, ModuleId own
 Origin PeakWatch::origin_of(SiteId site) {
   std::vector<Sites::Frame> frames;
   hearing_.locked([&] { frames = hearing_.sites.frames_of(site); });
-  Origin origin = {.instead = frames.empty() ? "no known line" : "no line of yours"};
-  bool awaits_call = false;
-  for (const Sites::Frame& frame : frames) {
-    awaits_call |= frame.calls_a_module;
-    const nb::object file = string_of(frame.file);
-    const auto owner = static_cast<Owner>(nb::cast<int>(host_.sources.attr("owner")(file)));
-    const Origin::Frame named = {{text_of(file), frame.line}, text_of(string_of(frame.function))};
-    if (owner == Owner::library && origin.frames.empty() && !origin.library) origin.library = named;
-    if (owner != Owner::user) continue;
-    if (std::exchange(awaits_call, false)) origin.call = origin.frames.size();
-    origin.frames.push_back(named);
-  }
-  if (!origin.frames.empty())
-    origin.frames[0].place = host_.line(origin.frames[0].place.file, origin.frames[0].place.line);
-  return origin;
+  return python::origin_of(frames, host_);
 }
 
 detail::Peaks PeakWatch::read(bool has_finished) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "host.h"
+#include "tally/engine/core/unrecorded.h"
 
 namespace tally::python {
 
@@ -42,6 +43,7 @@ class Quiet {
   static inline thread_local int depth_ = 0;
   static inline int in_all_threads_ = 0, pausers_ = 0;
   static inline bool collector_was_on_ = false;
+  detail::Unrecorded unrecorded_;
   bool pauses_collector_;
   nb::object compiler_;
 };

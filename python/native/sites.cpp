@@ -1,17 +1,12 @@
 #include "sites.h"
 
-#include <bit>
-
 namespace tally::python {
 namespace {
 
 // A script that generates code, or makes models, in every step must not make these tables grow for ever.
 constexpr std::size_t most_entries = 1 << 15;
 
-std::uint64_t mixed(std::uint64_t key, std::uint64_t more) {
-  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
-  return std::rotl((key ^ more) * odd, 29);
-}
+using detail::mixed;
 
 std::uint64_t key_of(const void* object) { return reinterpret_cast<std::uintptr_t>(object); }
 
@@ -90,6 +85,31 @@ std::vector<Sites::Frame> Sites::frames_of(SiteId site) const {
 Sites::Module Sites::module_of(ModuleId id) const {
   const auto& [text, model, keeps_statistics] = module_names_[id];
   return {std::u32string(texts_[text]), model, keeps_statistics};
+}
+
+nb::object string_of(const std::u32string& text) {
+  PyObject* string = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), std::ssize(text));
+  if (!string) throw nb::python_error();
+  return nb::steal(string);
+}
+
+detail::Origin origin_of(std::span<const Sites::Frame> frames, Host& host) {
+  using detail::Origin;
+  Origin origin = {.instead = frames.empty() ? "no known line" : "no line of yours"};
+  bool awaits_call = false;
+  for (const Sites::Frame& frame : frames) {
+    awaits_call |= frame.calls_a_module;
+    const nb::object file = string_of(frame.file);
+    const auto owner = static_cast<Owner>(nb::cast<int>(host.sources.attr("owner")(file)));
+    const Origin::Frame named = {{text_of(file), frame.line}, text_of(string_of(frame.function))};
+    if (owner == Owner::library && origin.frames.empty() && !origin.library) origin.library = named;
+    if (owner != Owner::user) continue;
+    if (std::exchange(awaits_call, false)) origin.call = origin.frames.size();
+    origin.frames.push_back(named);
+  }
+  if (!origin.frames.empty())
+    origin.frames[0].place = host.line(origin.frames[0].place.file, origin.frames[0].place.line);
+  return origin;
 }
 
 }  // namespace tally::python

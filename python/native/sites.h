@@ -71,6 +71,11 @@ class Sites {
   std::array<OwnFrame, 256> room_ = {};
 };
 
+// The user's frames, and the library's that they called.
+detail::Origin origin_of(std::span<const Sites::Frame> frames, Host& host);
+
+nb::object string_of(const std::u32string& text);
+
 // Needs no GIL.
 template <class String = std::u32string>
 String characters_of(PyObject* text, String characters = {}) {

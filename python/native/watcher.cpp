@@ -53,6 +53,7 @@ Watcher::Watcher(nb::object reader, nb::object sources, detail::Tolerance tolera
 void Watcher::restart() {
   run_ = {detail::Schedule(tolerance_.is_strict)};
   tracer_.forget();
+  heap_watch_.close();
 }
 
 void Watcher::watch_plain_loops(nb::object after_round) {
@@ -73,6 +74,7 @@ void Watcher::close() {
 void Watcher::stop_judging() {
   is_closed_ = true;
   tracer_.stop();
+  heap_watch_.close();
   reserve_.release();
   roots.clear();
 }
@@ -142,7 +144,13 @@ void Watcher::enter(Event kind, nb::handle callee, nb::handle arguments) {
       guarded([] { throw; });
     }
   }
+  if (kind == Event::backward) heap_watch_.backward_begins();
   peak_watch_.enter(kind, callee, arguments);
+}
+
+void Watcher::leave(Event kind) {
+  if (kind == Event::backward) heap_watch_.backward_ends();
+  peak_watch_.leave(kind);
 }
 
 // The first tensor that a step passes to a module tells a longer batch from a leak.
@@ -165,8 +173,10 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
   if (step == 1) run_.started = std::chrono::steady_clock::now();
   detail::Schedule& schedule = run_.schedule;
   schedule.begin_step(step, key);
-  if (schedule.wants_capture() || schedule.wants_meters() || tracer_.has_probes()) {
+  if (schedule.wants_capture() || schedule.wants_meters() || tracer_.has_probes() ||
+      !(is_spared || heap_watch_.is_idle_in(step + 1))) {
     guarded([&] {
+      const bool has_new_piles = heap_watch_.end_step();
       tracer_.begin_step(step);
       run_.has_news |= std::exchange(tracer_.has_new_line, false);
       bool has_risen = false;
@@ -177,9 +187,10 @@ bool Watcher::tick(Event kind, std::uint64_t key) {
       }
       if (is_spared) {
         run_.has_news |= std::has_single_bit(static_cast<std::uint64_t>(step)) || step == detail::fewest_steps;
-      } else if ((has_risen || schedule.wants_capture()) && step >= run_.retry_at) {
+      } else if ((has_risen || has_new_piles || schedule.wants_capture()) && step >= run_.retry_at) {
         capture(false, false, nb::tuple());
       }
+      if (!is_spared && !is_closed_) heap_watch_.begin_step(step + 1);
     });
   }
   run_.input.reset();
@@ -192,11 +203,20 @@ void Watcher::look(bool is_last, nb::handle frames) {
   if (is_last) reserve_.release();
   if (looks.empty()) return is_spared || !is_last ? void() : guarded([&] { find_roles(frames); });
   if (!is_last && looks.back().step == steps()) {
-    if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true)) return;
+    if (looks.back().is_whole || !run_.schedule.wants_whole(looks.back(), host_.collector_is_on, true))
+      return guarded([&] { look_at_the_heap(); });
     run_.recording.drop_last_look();
   }
   run_.recording.is_cut_short = is_preparing_ && tracer_.has_lost_count;
   guarded([&] { capture(true, is_last, frames); });
+}
+
+// The last capture stands, but the window may have piles that are new since it was last looked at.
+void Watcher::look_at_the_heap() {
+  const Pause pause(host_, std::chrono::seconds(1));
+  if (!pause.holds()) return;
+  heap_watch_.put_piles_into(run_.recording, run_.recording.looks.back(), true, nb::tuple());
+  run_.verdict = judge(run_.recording, tolerance_);
 }
 
 // A script with no steps has no capture, but its peak still needs a walk.
@@ -219,7 +239,7 @@ Meters Watcher::read_meters() {
   Meters meters = detail::read_meters();
   meters.tensors = Py_REFCNT(host_.tensor_type.ptr());  // each holds a reference to its class
   if (meters.heap_used) *meters.heap_used -= run_.own_heap;
-  if (meters.resident) *meters.resident -= run_.own_resident + peak_watch_.own_bytes();
+  if (meters.resident) *meters.resident -= run_.own_resident + peak_watch_.own_bytes() + heap_watch_.own_bytes();
   if (const nb::object bytes = host_.reader.attr("cuda_bytes")(); !bytes.is_none())
     meters.device = nb::cast<std::int64_t>(bytes);
   return meters;
@@ -265,7 +285,11 @@ std::optional<std::int64_t> Watcher::walk_into(Look& look, bool is_final, nb::ha
   recording.add(look, run_.capturer.list(host_, walk, recording, look.step));
 
   tracer_.put_stores_into(recording);
+  if (!has_room_for([&] { heap_watch_.put_piles_into(recording, look, is_final, frames); })) return {};
   run_.verdict = judge(recording, tolerance_);
+  if (std::ranges::any_of(run_.verdict.charges,
+                          [](const auto& each) { return each.diagnosis.finding.cause == Cause::lost_reference; }))
+    heap_watch_.seek_lost_objects(recording);
   for (const Rise& rise : run_.verdict.suspects) {
     if (!look.is_last && (look.is_whole || !recording.holders[rise.holder].is_far) && tracer_.needs(recording, rise))
       tracer_.watch(recording, rise, run_.capturer.spots_on(walk, recording, rise.holder));
@@ -352,6 +376,7 @@ std::vector<std::string> Watcher::unwatched() const {
   if (!failure_.empty()) parts.push_back(text("all after step {}, where the watcher failed", steps()));
   if (run_.recording.is_cut_short)
     parts.push_back(text("the steps after {}, since the loop calls no module, loader or backward", steps()));
+  if (!heap_watch_.is_available()) parts.emplace_back("small leaks in native code, since malloc cannot be hooked");
   if (run_.missed > 0) parts.emplace_back("the last steps, since another thread never left native code");
   if (run_.has_no_room) parts.emplace_back("the last steps, since there was no memory left to look at them");
   return parts;

@@ -6,6 +6,7 @@
 
 #include "capture.h"
 #include "clock.h"
+#include "heap_watch.h"
 #include "line_tracer.h"
 #include "peak_watch.h"
 #include "reserve.h"
@@ -25,7 +26,7 @@ class Watcher {
   bool event(Event kind, nb::handle module);
   // Round the call that is an event, even where the script marks its own steps.
   void enter(Event kind, nb::handle callee, nb::handle arguments);
-  void leave(Event kind) { peak_watch_.leave(kind); }
+  void leave(Event kind);
   // Until the first event, each loop of the user's counts as one, and `after_round` is called when there is news.
   void watch_plain_loops(nb::object after_round);
   // Captures now. `is_last` if the script has ended, with the frames of its exception.
@@ -67,6 +68,7 @@ class Watcher {
   void restart();
   void stop_judging();
   void note_input(nb::handle arguments);
+  void look_at_the_heap();
   void find_roles(nb::handle frames);
   bool tick(Event kind, std::uint64_t key);
   bool takes_its_turn() const;
@@ -86,6 +88,7 @@ class Watcher {
   Rounds rounds_;
   Reserve reserve_;
   PeakWatch peak_watch_{host_};
+  HeapWatch heap_watch_{host_, tolerance_.is_strict};
   detail::Peaks peaks_;
   PyThreadState* first_thread_ = nullptr;  // to have an event
   std::string failure_;

@@ -6,7 +6,7 @@
 #include "kernels/harness.h"
 #include "tally/engine/core/ledger.h"
 #include "tally/engine/core/library_counts.h"
-#include "tally/engine/core/tallied.h"
+#include "tally/engine/core/unrecorded.h"
 #include "tally/engine/memory/cuda_loader.h"
 #include "tally/engine/memory/runtime.h"
 #include "tally/kernels/cuda/cuda_backend.h"
@@ -128,12 +128,12 @@ void EmulatedGpu::launch(Kernel kernel, const void* body, std::size_t bytes, Ind
   });
 }
 
-// New memory holds NaN, so that a read before a write shows. It is on the ledger, or it would count as foreign heap.
+// New memory holds NaN, so that a read before a write shows. It is no part of the host's heap.
 void* EmulatedGpu::allocate(std::size_t bytes) {
   if (traits.broken) throw Failure("expected cudaMalloc to succeed, got a broken driver");
   if (used_ + bytes > traits.capacity) return nullptr;
   used_ += bytes;
-  tally::detail::count_heap_blocks(bytes, 1);
+  const tally::detail::Unrecorded on_the_device;
   return std::memset(::operator new(bytes, device_alignment), 0xFF, bytes);
 }
 
@@ -141,7 +141,7 @@ void EmulatedGpu::free(void* data, std::size_t bytes) noexcept {
   const std::lock_guard guard(all_streams);
   run_until(queued_);
   used_ -= bytes;
-  tally::detail::count_heap_blocks(bytes, -1);
+  const tally::detail::Unrecorded on_the_device;
   ::operator delete(data, device_alignment);
 }
 

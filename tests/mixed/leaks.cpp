@@ -129,13 +129,13 @@ std::size_t bytes_since(int& last, const Training& t) {
 
 Part host_vector(Training& t) {
   return [&t, last = 0, all = std::vector<char>()](const Batch& /*b*/) mutable {
-    all.insert(all.end(), bytes_since(last, t), 'x');
+    all.insert(all.end(), bytes_since(last, t), 'x');  // @host_vector
   };
 }
 
 Part host_list(Training& t) {
   return [&t, last = 0, all = std::list<std::vector<char>>()](const Batch& /*b*/) mutable {
-    all.emplace_back(bytes_since(last, t));
+    all.emplace_back(bytes_since(last, t));  // @host_list
   };
 }
 
@@ -155,30 +155,30 @@ Part epoch_of_graphs(Training& t) {
 
 }  // namespace
 
-#define GROWS(name, has_a_line) \
-  Recipe { #name, name, GrowthVerdict::grows, has_a_line }
+#define GROWS(name) \
+  Recipe { #name, name, GrowthVerdict::grows }
 #define RAMPS(name) \
   Recipe { #name, name, GrowthVerdict::ramps }
 
 const std::vector<Recipe>& leaks() {
-  static const std::vector all = {GROWS(summed, true),
-                                  GROWS(averaged, true),
-                                  GROWS(carried_state, true),
-                                  GROWS(gradient_graphs, true),
-                                  GROWS(losses, true),
-                                  GROWS(detached_losses, true),
-                                  GROWS(inputs_by_step, true),
-                                  GROWS(evaluations, true),
-                                  GROWS(uncleared_episode, true),
-                                  GROWS(rows, true),
-                                  GROWS(slow_consumer, true),
-                                  GROWS(concatenated, true),
-                                  GROWS(copied_into_larger, true),
-                                  GROWS(hooks, true),
-                                  GROWS(hook_cycle, true),
-                                  GROWS(lost_context, true),
-                                  GROWS(host_vector, false),
-                                  GROWS(host_list, false),
+  static const std::vector all = {GROWS(summed),
+                                  GROWS(averaged),
+                                  GROWS(carried_state),
+                                  GROWS(gradient_graphs),
+                                  GROWS(losses),
+                                  GROWS(detached_losses),
+                                  GROWS(inputs_by_step),
+                                  GROWS(evaluations),
+                                  GROWS(uncleared_episode),
+                                  GROWS(rows),
+                                  GROWS(slow_consumer),
+                                  GROWS(concatenated),
+                                  GROWS(copied_into_larger),
+                                  GROWS(hooks),
+                                  GROWS(hook_cycle),
+                                  GROWS(lost_context),
+                                  GROWS(host_vector),
+                                  GROWS(host_list),
                                   RAMPS(epoch_total),
                                   RAMPS(epoch_of_graphs)};
   return all;

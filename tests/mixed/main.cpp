@@ -104,7 +104,6 @@ Outcome judge(int seed, bool print) {
   const GrowthReport report = run(t, plan);
   const std::vector<Finding>& found = report.findings();
   const auto is_true = [&](const Finding& finding) {
-    if (!plan.leak->has_a_line) return finding.cause == Cause::foreign && finding.lines.empty();
     return !finding.lines.empty() && finding.lines[0].text.ends_with(std::string("// @") + plan.leak->name);
   };
   const Outcome outcome = !plan.leak                               ? (report.grows() ? false_alarm : right_innocent)

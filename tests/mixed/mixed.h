@@ -37,10 +37,9 @@ struct Batch {
 using Part = std::function<void(const Batch&)>;
 
 struct Recipe {
-  const char* name;
+  const char* name;  // a leak's line ends in "// @" and this
   Part (*make)(Training&);
   GrowthVerdict verdict = GrowthVerdict::flat;
-  bool has_a_line = true;  // which ends in "// @" and the name
 };
 
 const std::vector<Recipe>& practices();

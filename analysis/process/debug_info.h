@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "tally/analysis/holder/finding.h"
 
 namespace tally::detail {
 
@@ -22,11 +25,15 @@ class DebugInfo {
 
   // Innermost first, with a place for each inlined call. Empty without debug information.
   std::vector<CodePlace> places_at(std::uintptr_t address);
+  // For each return address. A library's symbols are read once for all of them.
+  std::map<std::uintptr_t, NativeFrame> frames_at(std::span<const std::uintptr_t> returns);
 
  private:
   class Binary;
-  std::map<const void*, std::unique_ptr<Binary>> binaries_;  // by their first addresses
-  std::uint64_t unloaded_ = 0;                               // libraries, since the process began
+  Binary* binary_at(std::uintptr_t address);
+
+  std::map<std::uintptr_t, std::unique_ptr<Binary>> binaries_;  // by their first addresses
+  std::uint64_t unloaded_ = 0;                                  // libraries, since the process began
 };
 
 }  // namespace tally::detail

@@ -1,18 +1,18 @@
 // This uses libdw because libbacktrace, as GCC 12 has it, loses lines wherever two files share an inline function.
-#include "tally/analysis/collect/debug_info.h"
+#include "tally/analysis/process/debug_info.h"
 
 #include <cxxabi.h>
-#include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
 #include <optional>
 #include <utility>
+
+#include "tally/analysis/process/libraries.h"
 
 namespace tally::detail {
 
@@ -77,7 +77,8 @@ Dwarf_Word number_of(Dwarf_Die entry, unsigned name) {
 
 std::string demangled(const char* name) {
   if (!name) return "";
-  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);
+  const std::string symbol(name, 0, std::string_view(name).find(".llvm."));  // a suffix that the demangler refuses
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
   return plain ? plain.get() : name;
 }
 
@@ -113,42 +114,63 @@ bool differs_from_loaded(Dwfl_Module* module, const char* start) {
          std::memcmp(start + offset, id, size) != 0;
 }
 
-std::uint64_t libraries_unloaded() {
-  std::uint64_t count = 0;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, std::size_t /*size*/, void* out) {
-        *static_cast<std::uint64_t*>(out) = info->dlpi_subs;
-        return 1;
-      },
-      &count);
-  return count;
+struct Loaded {
+  std::string path = {};  // empty for the program
+  std::uintptr_t base = 0, start = 0;
+  std::uint64_t unloaded = 0;  // libraries, since the process began
+};
+
+// `start` is 0 if no file has that address. dladdr would search the file's symbols too, which is slow.
+Loaded loaded_at(std::uintptr_t address) {
+  Loaded found;
+  for_each_library([&](const dl_phdr_info& library) {
+    const std::span segments(library.dlpi_phdr, library.dlpi_phnum);
+    if (!contains(library, address)) return true;
+    found = {library.dlpi_name, library.dlpi_addr,
+             library.dlpi_addr + std::ranges::find(segments, PT_LOAD, &Elf64_Phdr::p_type)->p_vaddr, library.dlpi_subs};
+    return false;
+  });
+  return found;
 }
 
 }  // namespace
 
 class DebugInfo::Binary {
  public:
-  Binary(const link_map& loaded, const char* start) {
+  explicit Binary(const Loaded& loaded) : base_(loaded.base) {
     static const Dwfl_Callbacks callbacks = {nullptr, find_debug_file, nullptr, nullptr};
     session_.reset(dwfl_begin(&callbacks));
     if (!session_) return;
     // The program has no name there, and this one opens it even after it has been rebuilt.
-    const char* path = *loaded.l_name != '\0' ? loaded.l_name : "/proc/self/exe";
+    const char* path = loaded.path.empty() ? "/proc/self/exe" : loaded.path.c_str();
+    std::error_code error;
+    name_ = (loaded.path.empty() ? std::filesystem::read_symlink(path, error) : path).filename();
     const int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0) return;
-    module_ = dwfl_report_elf(session_.get(), path, path, file, loaded.l_addr, true);
+    module_ = dwfl_report_elf(session_.get(), path, path, file, base_, true);
     dwfl_report_end(session_.get(), nullptr, nullptr);
     if (!module_) close(file);  // or else it is libdw's
-    if (!module_ || differs_from_loaded(module_, start)) return;
-    Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias_);
-    Dwarf_Die unit;
-    std::uint8_t type = 0;
-    for (Dwarf_CU* at = nullptr; dwarf_get_units(dwarf, at, &at, nullptr, &type, &unit, nullptr) == 0;) {
-      if (type == DW_UT_compile) units_.add(unit);  // a split unit has no inlined calls, so its lines would mislead
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (module_ && differs_from_loaded(module_, reinterpret_cast<const char*>(loaded.start))) module_ = nullptr;
+  }
+
+  // libdw's own search reads every symbol for each address, and PyTorch has a million.
+  void name_all(std::map<std::uintptr_t, NativeFrame>& frames) {
+    for (auto& [address, frame] : frames) frame = {.library = name_, .offset = address - 1 - base_};
+    const int count = module_ ? dwfl_module_getsymtab(module_) : 0;
+    for (int index = 1; index < count; ++index) {
+      GElf_Sym symbol;
+      GElf_Addr start = 0;
+      const char* name = dwfl_module_getsym_info(module_, index, &symbol, &start, nullptr, nullptr, nullptr);
+      if (!name || GELF_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
+      for (auto at = frames.upper_bound(start); at != frames.end() && at->first <= start + symbol.st_size; ++at) {
+        if (at->second.function.empty()) at->second.function = demangled(name);
+      }
     }
   }
 
   std::vector<CodePlace> places_at(std::uintptr_t loaded_address) {
+    if (!std::exchange(has_units_, true) && module_) find_units();
     const Dwarf_Addr address = loaded_address - bias_;
     std::optional<Dwarf_Die> unit = units_.find(address);
     Dwarf_Line* row = unit ? dwarf_getsrc_die(&*unit, address) : nullptr;
@@ -174,6 +196,18 @@ class DebugInfo::Binary {
   }
 
  private:
+  void find_units() {
+    Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias_);
+    Dwarf_Die unit;
+    std::uint8_t type = 0;
+    for (Dwarf_CU* at = nullptr; dwarf_get_units(dwarf, at, &at, nullptr, &type, &unit, nullptr) == 0;) {
+      if (type == DW_UT_compile) units_.add(unit);  // a split unit has no inlined calls, so its lines would mislead
+    }
+  }
+
+  std::uintptr_t base_;
+  std::string name_;
+  bool has_units_ = false;
   std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_ = {nullptr, dwfl_end};
   Dwfl_Module* module_ = nullptr;
   Dwarf_Addr bias_ = 0;
@@ -184,18 +218,31 @@ class DebugInfo::Binary {
 DebugInfo::DebugInfo() = default;
 DebugInfo::~DebugInfo() = default;
 
-std::vector<CodePlace> DebugInfo::places_at(std::uintptr_t address) {
+DebugInfo::Binary* DebugInfo::binary_at(std::uintptr_t address) {
+  const Loaded loaded = loaded_at(address);
+  if (loaded.start == 0) return nullptr;
   // Another library may have taken the same addresses.
-  if (const std::uint64_t now = libraries_unloaded(); std::exchange(unloaded_, now) != now) binaries_.clear();
-  Dl_info library = {};
-  void* loaded = nullptr;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  if (!dladdr1(reinterpret_cast<void*>(address), &library, &loaded, RTLD_DL_LINKMAP)) return {};
-  std::unique_ptr<Binary>& binary = binaries_[library.dli_fbase];
-  if (!binary)
-    binary =
-        std::make_unique<Binary>(*static_cast<const link_map*>(loaded), static_cast<const char*>(library.dli_fbase));
-  return binary->places_at(address);
+  if (std::exchange(unloaded_, loaded.unloaded) != loaded.unloaded) binaries_.clear();
+  std::unique_ptr<Binary>& binary = binaries_[loaded.start];
+  if (!binary) binary = std::make_unique<Binary>(loaded);
+  return binary.get();
+}
+
+std::vector<CodePlace> DebugInfo::places_at(std::uintptr_t address) {
+  Binary* binary = binary_at(address);
+  return binary ? binary->places_at(address) : std::vector<CodePlace>();
+}
+
+std::map<std::uintptr_t, NativeFrame> DebugInfo::frames_at(std::span<const std::uintptr_t> returns) {
+  std::map<std::uintptr_t, NativeFrame> all;
+  std::map<std::uintptr_t, std::map<std::uintptr_t, NativeFrame>> by_file;
+  for (const std::uintptr_t address : returns) all[address].library = "generated code";
+  for (const auto& entry : all) by_file[loaded_at(entry.first).start].insert(entry);
+  for (auto& [start, frames] : by_file) {
+    if (Binary* binary = binary_at(start)) binary->name_all(frames);
+    for (auto& [address, frame] : frames) all[address] = std::move(frame);
+  }
+  return all;
 }
 
 }  // namespace tally::detail
