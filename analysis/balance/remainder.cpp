@@ -265,7 +265,8 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     if (owner && owner->of == Rise::Of::nodes) owner->step = in_the_loop(recording).back().step;
     if (!owner)
       leave_or_name(Fix::search_own_heap, by_resident ? "resident memory rises" : "the process heap rises", climb);
-  } else if (blocks.rate >= least_blocks && blocks.is_steady && std::ranges::none_of(native.certain, &NativePile::is_objects)) {
+  } else if (blocks.rate >= least_blocks && blocks.is_steady &&
+             std::ranges::none_of(native.certain, &NativePile::is_objects)) {
     leave_or_name(Fix::own_reference,
                   text("{:.0f} of Python's own blocks are lost in each step, reckoned at 32 B each", blocks.rate),
                   {blocks.rate * least_blocks, 0, blocks.since});

@@ -4,6 +4,7 @@
 #include <utility>
 
 namespace tally::detail {
+
 namespace {
 
 // Survivors of this many steps, which with the young ones is about seven steps' worth, are a pile.
@@ -25,6 +26,10 @@ std::span<const FamilyId> Census::step(std::span<const Survivor> arrivals, std::
     const FamilyId id = origin_of({.kind = FamilyKind::swelling, .is_plain = true, .site = swelling.site}).family;
     if (families_[id].count != swelling.bytes) change(id).count = swelling.bytes;
   }
+  for (const auto& [id, due] : delayed_) {
+    if (due == steps_) --change(id).delayed;
+  }
+  std::erase_if(delayed_, [&](const auto& each) { return each.second == steps_; });
   for (const FamilyId id : changed_) record(id);
   return changed_;
 }
@@ -67,6 +72,7 @@ void Census::bury(const Death& death) {
     families_[id].longest_life = std::max(families_[id].longest_life, steps_ - member->born);
   }
   --change(id).count;
+  ++changes_[id].deaths;
   changes_[id].used |= death.was_used;
   vacancies_.push_back({death, id, steps_, expects_its_own});
 }
@@ -83,6 +89,7 @@ void Census::admit(std::span<const Survivor> arrivals) {
   fill_vacancies(arrivals, added);
   for (std::size_t i = 0; i < added.size(); ++i) {
     Family& family = change(added[i].family);
+    ++changes_[added[i].family].births;
     ++family.count;
     ++family.arrivals;
     family.arrived_bytes += arrivals[i].bytes;
@@ -91,8 +98,14 @@ void Census::admit(std::span<const Survivor> arrivals) {
 
 void Census::record(FamilyId id) {
   Family& family = families_[id];
-  const bool used = std::exchange(changes_[id], {}).used;
-  const Floor::Release release = family.floor.add(steps_, family.count);
+  const auto [listed, used, births, deaths] = std::exchange(changes_[id], {});
+  if (births > 0) family.last_births = births;
+  // A birth counts late, so a queue that gains several and loses one would seem to fall each time.
+  if (deaths == 1 && !used && family.last_births > 1) {
+    ++family.delayed;
+    delayed_.emplace_back(id, steps_ + survivor_age);
+  }
+  const Floor::Release release = family.floor.add(steps_, family.count + family.delayed);
   if (release.rises < (used ? 1 : fewest_in_a_pile)) return;
   Floor::Release& longest = used ? family.used_pile : family.unused_pile;
   if (release.steps >= longest.steps) longest = release;

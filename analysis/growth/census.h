@@ -18,7 +18,9 @@ struct Family {
   FamilyKind kind;
   bool is_plain;
   Floor floor = {};
-  std::int64_t count = 0;  // since the loop began, so older objects' deaths make it negative
+  std::int64_t count = 0;        // since the loop began, so older objects' deaths make it negative
+  std::int64_t delayed = 0;      // deaths that its floor does not have yet
+  std::int64_t last_births = 0;  // in one step
   std::int64_t arrivals = 0, arrived_bytes = 0;
   std::int64_t longest_life = 0;  // in steps, of a member that has died
 
@@ -91,11 +93,13 @@ class Census {
   Vector<Family> families_;
   Vector<Member> members_;
   std::size_t dead_members_ = 0;
-  Vector<Vacancy> vacancies_;  // of the last few steps, oldest first
+  Vector<Vacancy> vacancies_;                          // of the last few steps, oldest first
+  Vector<std::pair<FamilyId, std::int64_t>> delayed_;  // deaths, with the step at which each counts
 
   // Of this step.
   struct Change {
     bool listed = false, used = false;
+    std::int64_t births = 0, deaths = 0;
   };
   Vector<Change> changes_;
   Vector<FamilyId> changed_;

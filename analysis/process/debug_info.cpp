@@ -78,7 +78,8 @@ Dwarf_Word number_of(Dwarf_Die entry, unsigned name) {
 std::string demangled(const char* name) {
   if (!name) return "";
   const std::string symbol(name, 0, std::string_view(name).find(".llvm."));  // a suffix that the demangler refuses
-  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
+                                                     std::free);
   return plain ? plain.get() : name;
 }
 

@@ -116,7 +116,8 @@ void* HeapCall::allocated(void* block, std::size_t bytes) {
       reinterpret_cast<std::uintptr_t>(&heap_thread) - reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
   try {
     const HeapRecord::Allocation allocation = {address, static_cast<std::int64_t>(bytes), allocator_,
-                                               inherited_ ? inherited_ : context.place(caller_, depth) | 1};
+                                               inherited_ ? inherited_ : context.place(caller_, depth) | 1,
+                                               inherited_ != 0 && allocator_ == Allocator::heap};
     bool wants_birth = false;
     tell_records([&](HeapRecord& record, bool is_open) { wants_birth |= is_open && record.allocated(allocation); });
     if (!wants_birth) return block;

@@ -10,6 +10,8 @@
 namespace tally::detail {
 namespace {
 
+constexpr std::int64_t least_filled = 4096;  // bytes: a smaller container doubles often enough
+
 void* pointer_to(std::uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
@@ -49,6 +51,7 @@ bool HeapRecord::allocated(const Allocation& block) {
   add_to(number, block.bytes, 1);
   Site& site = sites_[number];
   site.last_step = step;
+  if (block.has_moved && site.series != 0 && block.bytes >= least_filled) newly_moved_.push_back(block.address);
   if (site.births_wanted == 0) return false;
   --site.births_wanted;
   return true;
@@ -67,13 +70,15 @@ HeapPlace HeapRecord::freed(std::uintptr_t address, std::uintptr_t successor) {
   constexpr std::int64_t least_moved = 64, most_growth = 4;
   const std::optional<Block> block = blocks_.erase(address);
   if (!block) return 0;
+  if (block->bytes >= least_filled) fillings_.erase(address);
   const Site& site = sites_[block->site];
   // A container that moves to a larger block keeps its place, though another line may have made it move.
-  if (Block* next = site.blocks == 1 && successor && block->bytes >= least_moved ? blocks_.find(successor) : nullptr;
-      next && next->bytes > block->bytes && next->bytes <= most_growth * block->bytes &&
-      begin_alike(address, successor)) {
+  if (Block* next = successor && site.blocks <= 2 && block->bytes >= least_moved ? blocks_.find(successor) : nullptr;
+      next && (site.blocks == 1 || next->site == block->site) && next->bytes > block->bytes &&
+      next->bytes <= most_growth * block->bytes && begin_alike(address, successor)) {
     add_to(std::exchange(next->site, block->site), -next->bytes, -1);
     add_to(block->site, next->bytes, 1);
+    if (site.series != 0 && next->bytes >= least_filled) newly_moved_.push_back(successor);
   } else if (site.first_step == site.last_step && site.last_step + 1 < steps_) {
     freed_older(block->bytes);
   }
@@ -106,6 +111,16 @@ void HeapRecord::weigh_mappings() {
   new_mappings_.clear();
 }
 
+void HeapRecord::look_at_containers() {
+  constexpr std::size_t most_containers = 16;
+  for (const std::uintptr_t address : newly_moved_) {
+    if (const Block* block = blocks_.find(address); block && fillings_.size() < most_containers)
+      fillings_.try_emplace(address, address, block->bytes);
+  }
+  newly_moved_.clear();
+  for (auto& [address, filling] : fillings_) filling.look(steps_);
+}
+
 void HeapRecord::enter_changes() {
   constexpr std::uint8_t births_a_step = 64;  // for a place that allocates many, and keeps few
   const auto enter = [&](Floor& series, std::int64_t value) {
@@ -136,6 +151,7 @@ void HeapRecord::end_step() {
   ++steps_;
   step_began_at_ = allocations_;
   weigh_mappings();
+  look_at_containers();
   enter_changes();
 }
 
@@ -178,6 +194,7 @@ void HeapRecord::keep_only(std::span<const HeapPlace> kept, std::span<const Heap
     bytes_ += block.bytes;
   }
   changed_.clear();
+  fillings_.clear();
   resumed_at_ = steps_;
   sites_.swap(sites);
   series_.swap(series);
@@ -227,10 +244,13 @@ void HeapRecord::deduct_replacements(std::vector<HeapPile>& piles, std::int64_t 
 std::vector<HeapPile> HeapRecord::piles(std::int64_t warmup) {
   if (!places_are_stacks_) choose_births();
   std::vector<HeapPile> found;
+  std::map<HeapPlace, Trend> filling;
+  for (const auto& [address, each] : fillings_) filling[place_of(*blocks_.find(address))] = each.trend(steps_, warmup);
   for (const Site& site : sites_) {
     const Floor& series = series_[site.series];
     if (series.rises() < 2) continue;
-    const Trend trend = series.byte_trend(steps_, warmup);
+    Trend trend = series.byte_trend(steps_, warmup);
+    if (!trend.grows && filling.contains(site.place)) trend = filling[site.place];
     if (!trend.grows) continue;
     const std::int64_t late = std::max<std::int64_t>((steps_ - trend.since) / 3, 1);
     found.push_back(

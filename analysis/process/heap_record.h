@@ -6,6 +6,7 @@
 #include <span>
 
 #include "tally/analysis/growth/floor.h"
+#include "tally/analysis/process/filling.h"
 #include "tally/analysis/process/flat_table.h"
 #include "tally/analysis/process/native_stack.h"
 #include "tally/analysis/process/pages.h"
@@ -45,6 +46,7 @@ class HeapRecord {
     std::int64_t bytes;
     Allocator allocator;
     HeapPlace place;
+    bool has_moved = false;  // by realloc
   };
   // If a place is a whole stack, its first block has the birth of all. Otherwise births are taken only for suspects.
   explicit HeapRecord(bool places_are_stacks) : places_are_stacks_(places_are_stacks) {}
@@ -88,6 +90,7 @@ class HeapRecord {
   bool has_room() const { return blocks_.size() < most_blocks && allocations_ - step_began_at_ < most_in_a_step; }
   void add_to(std::uint32_t site, std::int64_t bytes, std::int64_t blocks);
   void weigh_mappings();
+  void look_at_containers();
   void enter_changes();
   void choose_births();
   void deduct_replacements(std::vector<HeapPile>& piles, std::int64_t warmup) const;
@@ -100,6 +103,8 @@ class HeapRecord {
   std::pmr::vector<Floor> series_{1, &memory_.pool};
   std::pmr::vector<std::uint32_t> changed_{&memory_.pool};
   std::pmr::vector<std::uintptr_t> new_mappings_{&memory_.pool};
+  std::pmr::vector<std::uintptr_t> newly_moved_{&memory_.pool};
+  std::pmr::map<std::uintptr_t, Filling> fillings_{&memory_.pool};  // of containers that have moved, by address
   std::pmr::map<Birth, std::uint32_t> birth_numbers_{&memory_.pool};
   std::pmr::vector<const Birth*> births_{1, &memory_.pool};
   // What has been freed of blocks that are older than the loop's own, by the logarithm of their size.

@@ -98,14 +98,14 @@ TEST_CASE("growth that is meant passes up to its allowance, and graphs never do"
   CHECK_ERROR(generate(false, -1), "expected an allowed_bytes_per_step of 0 or more, got -1");
 }
 
-TEST_CASE("a vector that grows in stairs is seen, with a way to its line") {
+TEST_CASE("a vector that grows in stairs is seen, with its line") {
   for (const std::int64_t steps : {30, 100, 300}) {
     std::vector<char> all;
     const GrowthReport report = check_growth([&] { all.insert(all.end(), 10'000, 'x'); }, {.steps = steps});
     if (!report.per_step().foreign_bytes) return;
     CHECK(report.per_step().foreign_bytes > 8000);
     CHECK(report.per_step().foreign_bytes < 12'000);
-    CHECK(contains(report.findings().at(0).fix, "heaptrack"));
+    CHECK(contains(only_line(report), "all.insert"));
   }
 }
 

@@ -147,11 +147,11 @@ LOOP(heap_under_a_forward_beside_history, {Cause::foreign, "forward"}, {Cause::h
   });
 }
 
-LOOP(heap_outside_any_operation, {Cause::foreign, ""}) {
+LOOP(heap_outside_any_operation, {Cause::foreign, "copy"}) {
   Model model;
   std::list<std::vector<float>> copies;
   return check_growth([&] {
-    copies.push_back(model.activation().to_vector<float>());
+    copies.push_back(model.activation().to_vector<float>());  // @copy
     bound(leaky, copies);
   });
 }
