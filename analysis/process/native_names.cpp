@@ -83,14 +83,14 @@ bool is_glue(const NativeFrame& frame) {
 
 std::string short_function_name(std::string_view symbol) {
   if (symbol.starts_with("_R")) return names_in_rust_symbol(symbol);
-  std::string name = without_rust_escapes(std::string(symbol)), kept;
+  std::string name = without_rust_escapes(std::string(symbol.substr(0, symbol.find(" [clone")))), kept;
   replace_all(name, "(anonymous namespace)::", "");
   int depth = 0;
   for (std::size_t at = 0; at < name.size(); ++at) {
     const char each = name[at];
     if (depth == 0 && kept.ends_with("operator")) {
       const std::size_t end = std::min(name.find('(', at + 1), name.size());
-      kept += name.substr(at, std::min(name.find('<', at + 2), end) - at);
+      kept += name.substr(at, std::min(name.find_first_of("< ", at + 2), end) - at);
       at = end - 1;
     } else if (each == '<' || each == '(' || each == '[') {
       ++depth;
@@ -98,7 +98,7 @@ std::string short_function_name(std::string_view symbol) {
       depth = std::max(depth - 1, 0);
     } else if (depth == 0 && each == ' ') {
       // A result's type comes before the name, and qualifiers after the parameters.
-      const bool is_qualifier = at > 0 && (name[at - 1] == ')' || starts_with_any(&name[at], {" [", " &", " const"}));
+      const bool is_qualifier = at > 0 && (name[at - 1] == ')' || starts_with_any(&name[at], {" &", " const"}));
       if (!is_qualifier) kept.clear();
       if (is_qualifier) at = std::min(name.find_first_of(": ", at + 1), name.size()) - 1;
     } else if (depth == 0 && std::isprint(static_cast<unsigned char>(each))) {

@@ -2,6 +2,8 @@
 
 #include <Python.h>
 
+#include <atomic>
+
 #include "tally/analysis/process/heap_hooks.h"
 
 namespace tally::python {
@@ -16,7 +18,7 @@ template <PyMemAllocatorDomain Domain, Allocator Kind>
 struct Hooks {
   static inline PyMemAllocatorEx below = {};
   static inline bool is_set = false;
-  static inline thread_local bool was_called = false;
+  static inline std::atomic<bool> was_called = false;
 
   static void* allocate(void* context, std::size_t bytes) {
     HeapCall call(Kind);
@@ -33,7 +35,7 @@ struct Hooks {
   }
   static void release(void* context, void* block) {
     HeapCall call(Kind);
-    if (!block) was_called = true;
+    was_called.store(true, std::memory_order_relaxed);
     call.frees(block);
     below.free(context, block);
   }
@@ -44,7 +46,7 @@ struct Hooks {
     PyMem_GetAllocator(Domain, &top);
     if (is_set && top.free != release) {
       was_called = false;
-      top.free(top.ctx, nullptr);
+      top.free(top.ctx, top.malloc(top.ctx, 1));
       is_set = was_called;
       removals += is_set ? 0 : 1;
     }

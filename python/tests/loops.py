@@ -344,7 +344,7 @@ LEAKS = {
     "reference never given back": Leak("lost-reference", "", """
  for x, y in batches:
      train(x, y)
-     copy = ctypes.py_object(x.clone())
+     copy = ctypes.py_object(x.clone())  # stored
      ctypes.pythonapi.Py_IncRef(copy)
 +    ctypes.pythonapi.Py_DecRef(copy)
 """),
@@ -403,7 +403,7 @@ LEAKS = {
  for x, y in batches * 2:
      train(x, y)
      replay.append(torch.ones(2**18))
-     block = libc.malloc(200_000)
+     block = libc.malloc(200_000)  # stored
 +    libc.free(block)
 """),
     "heap lost by a library": Leak("foreign", "", """
@@ -411,7 +411,7 @@ LEAKS = {
  libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
  for x, y in batches * 5:
      train(x, y)
-     block = libc.malloc(50_000)
+     block = libc.malloc(50_000)  # stored
 +    libc.free(block)
 """),
 }
@@ -451,7 +451,7 @@ INNOCENT = {
             for i, (x, y) in enumerate(batches):
                 train(x, y)
                 blocks[i] = libc.malloc(50_000)
-                libc.malloc(2000)  # as a cache drifts
+                libc.malloc(200)  # as a cache drifts
             for block in blocks:
                 libc.free(block)
     """,

@@ -70,8 +70,6 @@ def run(t, parts):
 
 
 def is_true(finding, leak):
-    if not leak.has_a_line:
-        return finding.cause == leak.cause and finding.line is None
     return (finding.source or "").endswith(f"# @{leak.make.__name__}")
 
 

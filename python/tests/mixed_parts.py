@@ -44,20 +44,19 @@ class Leak(NamedTuple):
     make: object
     cause: str
     verdict: str
-    has_a_line: bool
 
 
 def practice(make):
     PRACTICES.append(make)
 
 
-def leak(cause, verdict="grows", has_a_line=True):
-    return lambda make: LEAKS.append(Leak(make, cause, verdict, has_a_line))
+def leak(cause, verdict="grows"):
+    return lambda make: LEAKS.append(Leak(make, cause, verdict))
 
 
 def features(b):
     """Large enough to be more than a note, however rarely it is kept."""
-    return b.hidden.detach()[0].repeat(256)
+    return b.hidden.detach()[0].repeat(256)  # @lost_tuple
 
 
 def filled_ring(t):
@@ -456,7 +455,7 @@ def hook_cycle(t):
     return part
 
 
-@leak("lost-reference", has_a_line=False)
+@leak("lost-reference")
 def lost_tuple(t):
     return lambda b: ctypes.pythonapi.Py_IncRef(ctypes.py_object((features(b),)))
 

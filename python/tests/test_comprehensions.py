@@ -71,7 +71,7 @@ def test_plain_tensors_take_the_allowance(project):
 def test_it_is_not_blamed_for_a_lost_reference(project, loop):
     source = script(f"""
         def step(x, y):
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(x.clone()))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(x.clone()))  # stored
             return train(x, y).item()
         losses = {loop}
     """)

@@ -2,8 +2,8 @@ import json
 import socket
 
 import pytest
-import torch.distributed
-from harness import WATCH, assert_found, marked_lines, script
+import torch.distributed.fsdp
+from harness import WATCH, assert_flat, assert_found, marked_lines, script
 
 SOURCE = script("""
     torch.distributed.init_process_group("gloo")
@@ -44,6 +44,23 @@ def test_the_launcher_itself_is_watched(project):
     finding = assert_found(run, SOURCE, "history", "total")
     assert (run.status, run.report["steps"], finding["process"], finding["rank"]) == (0, 30, "rank 1", 1)
     assert "Traceback" not in run.err
+
+
+@pytest.mark.skipif(not hasattr(torch.distributed.fsdp, "fully_shard"), reason="this PyTorch has no FSDP2")
+def test_a_sound_fsdp2_loop(project):
+    source = script("""
+        import torch.distributed.fsdp
+        torch.distributed.init_process_group("gloo")
+        torch.distributed.fsdp.fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+        opt = torch.optim.SGD(model.parameters(), lr=1e-3)
+        for x, y in batches:
+            train(x, y)
+        torch.distributed.barrier()
+        sys.exit()
+    """)
+    project.write(source)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    assert_flat(project.run_watched(*torchrun, "--master-port", free_port(), "train.py"))
 
 
 LIGHTNING = """\

@@ -55,7 +55,7 @@ FIXES = {
     "lost-reference": ("give it back", """
  for x, y in batches:
      train(x, y)
-     copy = ctypes.py_object(x.clone())
+     copy = ctypes.py_object(x.clone())  # stored
      ctypes.pythonapi.Py_IncRef(copy)
 +    ctypes.pythonapi.Py_DecRef(copy)
 """),

@@ -12,7 +12,6 @@ from harness import Project, assert_found, marked_lines
 
 LARGE = {"lightning", "torchmetrics", "transformers"}
 ON_PURPOSE = {"hard_wanted_predictions"}  # its results are larger than a log
-UNMARKED_LEAKS = {"foreign_malloc"}
 RAMPS = {"hard_gc_cycle", "meter_in_epoch", "short_validation"}
 BY_LUCK = {"heap_fragmentation"}  # its leak has a test of its own
 
@@ -43,7 +42,7 @@ def run_case(request, tmp_path_factory):
 
 
 def leaks(path):
-    return "# HOLDER" in path.read_text() or path.stem in UNMARKED_LEAKS
+    return "# HOLDER" in path.read_text()
 
 
 def without_timings(text):
@@ -79,12 +78,10 @@ def test_no_false_alarm(run_case, path):
 def test_verdict_cause_holder_and_line(run_case, path):
     report, source = run_case(path, "leaky").report, path.read_text()
     assert report["verdict"] == ("ramps" if path.stem in RAMPS else "grows")
-    found = sorted((each["line"] or 0, each["cause"]) for each in report["findings"])
+    found = sorted((each["line"], each["cause"]) for each in report["findings"])
     marked = zip(marked_lines(source, "# HOLDER"), re.findall(r"# HOLDER (\S+)", source), strict=True)
-    # Native code's lines are not known.
-    expected = [(0 if cause == "lost-reference" else line, cause) for line, cause in marked]
-    assert found == (expected or [(0, "foreign")])
-    assert all(Path(each["file"]).name == path.name for each in report["findings"] if each["line"])
+    assert found == list(marked)
+    assert all(Path(each["file"]).name == path.name for each in report["findings"])
     if holder := re.search(r"Held by: `(.*)`", source):
         assert any(holder[1].lower() in each["holder"].lower() for each in report["findings"])
 

@@ -1,4 +1,4 @@
-"""A model of report 1217: each backward loses 5,600 bytes of heap. Expected: foreign, with no line.
+"""A model of report 1217: each backward loses 5,600 bytes of heap.
 
 Usage: python foreign_malloc.py leaky|fixed
 """
@@ -21,7 +21,7 @@ libc.malloc.restype = ctypes.c_void_p
 
 
 def library_backward(grad):
-    block = libc.malloc(5600)
+    block = libc.malloc(5600)  # HOLDER foreign
     if not LEAKY:
         libc.free(ctypes.c_void_p(block))
 

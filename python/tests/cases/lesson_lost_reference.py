@@ -16,7 +16,7 @@ model = nn.Sequential(nn.Linear(16, 128), nn.Tanh(), nn.Linear(128, 1))
 batches = [(torch.randn(32, 16), torch.randn(32, 1)) for _ in range(40)]
 
 for x, _ in batches:
-    arguments = ctypes.py_object((model[0](x).detach(),))
-    ctypes.pythonapi.Py_IncRef(arguments)  # HOLDER lost-reference
+    arguments = ctypes.py_object((model[0](x).detach(),))  # HOLDER lost-reference
+    ctypes.pythonapi.Py_IncRef(arguments)
     if not LEAKY:
         ctypes.pythonapi.Py_DecRef(arguments)
