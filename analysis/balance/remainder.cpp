@@ -20,6 +20,7 @@ struct Climb {
   std::int64_t gain = 0;  // without its largest rise, which may be one allocation
   std::int64_t since = 0;
   bool is_steady = false;  // about the same in each step
+  bool has_fallen = false;  // by much of its gain, so that captures may have missed its troughs
 };
 
 std::int64_t on_host(const Tally& tally) { return tally.bytes() - tally.device_bytes; }
@@ -72,7 +73,11 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
   const std::int64_t now = looks.back().step;
   const Trend trend = floor.count_trend(now, recording.warmup());
   if (!trend.grows) return {};
-  for (std::size_t i = lows.size() - 1; i > 0; --i) lows[i - 1] = std::min(lows[i - 1], lows[i]);
+  std::int64_t fall = 0;
+  for (std::size_t i = lows.size() - 1; i > 0; --i) {
+    if (looks[i - 1].step >= recording.warmup()) fall = std::max(fall, lows[i - 1] - lows[i]);
+    lows[i - 1] = std::min(lows[i - 1], lows[i]);
+  }
 
   const auto index_at = [&](std::int64_t step) {
     return std::max<std::ptrdiff_t>(std::ranges::upper_bound(looks, step, {}, &Look::step) - looks.begin() - 1, 0);
@@ -95,7 +100,7 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
                late = slope_from(std::min(index_at(now - span / 3), std::max(end - 2, start)));
   if (2 * late < overall) return {};
   return {std::max(overall, slope_from(index_at(now - span / 2))),
-          static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes)};
+          static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes), 2 * fall > lows[end] - lows[start]};
 }
 
 // The meter itself must rise too: variables that let go of memory which the allocator keeps leave nothing unexplained.
@@ -182,14 +187,14 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     const double rate = climb.rate - unseen;
     if (2 * rate <= explained || rate <= 0) return Climb();
     return Climb{rate, static_cast<std::int64_t>(static_cast<double>(climb.gain) * rate / climb.rate), climb.since,
-                 climb.is_steady};
+                 climb.is_steady, climb.has_fallen};
   };
   // Longer batches take more workspace too, and longer episodes more than their nodes' guessed size.
   const bool batches_grow = batches_grow_in(recording);
   const bool graphs_grow = climb_of(recording, [](const Look& look) { return look.reached.nodes; }).gain > 0;
   const auto is_a_leak = [&](const Climb& climb) {
     return climb.gain >= material_bytes ||
-           (climb.is_steady && climb.rate >= least_steady && !batches_grow && !graphs_grow);
+           (climb.is_steady && !climb.has_fallen && climb.rate >= least_steady && !batches_grow && !graphs_grow);
   };
   const auto reached = [](const Look& look) { return on_host(look.reached); };
   const Gauge heap_gauge = less(&Meters::heap_used, reached), resident_gauge = less(&Meters::resident, reached);

@@ -2,14 +2,12 @@
 // hundreds of steps to fill those lists, and looks like a leak meanwhile.
 #pragma once
 
-#include <functional>
-
 #include "host.h"
 
 namespace tally::python {
 
 // No call tells their number, so this takes tuples until one has to be allocated, and then gives them all back.
-inline std::int64_t count_free_tuples(const std::function<void(PyObject*)>& visit = nullptr) {
+inline std::int64_t count_free_tuples() {
   constexpr Py_ssize_t longest = 20;
   static PyMemAllocatorEx own;
   static bool has_allocated;
@@ -28,7 +26,6 @@ inline std::int64_t count_free_tuples(const std::function<void(PyObject*)>& visi
   }
   PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &own);
   if (PyErr_Occurred()) throw nb::python_error();
-  for (PyObject* each = chain.ptr(); visit && each != Py_None; each = PyTuple_GET_ITEM(each, 0)) visit(each);
   return taken - longest;
 }
 

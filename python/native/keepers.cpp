@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "frames.h"
-#include "free_tuples.h"
 #include "scratch.h"
 #include "types.h"
 
@@ -19,6 +18,15 @@ using detail::Allocator;
 
 bool is_reused(const void* type) {
   return type == &PyTuple_Type || type == &PyList_Type || type == &PyDict_Type || type == &PyFloat_Type;
+}
+
+// Of an object that nothing refers to. Its type follows its count of references, and the collector's two words may come
+// first. One that Python has put by for reuse has 0 for that count, or a link to the next.
+Keeper keeper_by_head(std::span<const void* const> words) {
+  const auto type = std::ranges::find_if(words, is_reused);
+  if (type == words.end() || type == words.begin()) return Keeper::nobody;
+  const auto count = reinterpret_cast<std::uintptr_t>(type[-1]);
+  return count == 0 || count > UINT32_MAX ? Keeper::python : Keeper::nobody_and_reused;
 }
 
 // Through the kernel, since a block may have been freed or protected.
@@ -109,9 +117,7 @@ class Marking {
     std::map<detail::HeapPlace, std::array<std::size_t, 4>> bytes;
     for (Block& block : blocks_) {
       if (block.keeper == Keeper::nobody && block.allocator == Allocator::python_objects) {
-        // The type is an object's second word, and the collector's two may come first.
-        const auto head = memory.words_at(block.address, std::min(block.bytes, 4 * sizeof(void*)));
-        if (std::ranges::any_of(head, is_reused)) block.keeper = Keeper::nobody_and_reused;
+        block.keeper = keeper_by_head(memory.words_at(block.address, std::min(block.bytes, 4 * sizeof(void*))));
       }
       bytes[block.place][static_cast<std::size_t>(block.keeper)] += block.bytes;
     }
@@ -154,7 +160,6 @@ std::map<detail::HeapPlace, Keeper> find_keepers(const detail::HeapWindows& wind
   const nb::object get_objects = nb::module_::import_("gc").attr("get_objects");
 
   Marking marking(windows);
-  count_free_tuples([&](PyObject* spare) { marking.mark(spare); });
   // No Python code may run while this list lives, as in the walk.
   const nb::list all = nb::borrow<nb::list>(get_objects());
   marking.refer_to(PyImport_GetModuleDict());  // the list leaves out what gc.freeze() has set aside
