@@ -1,4 +1,4 @@
-# Run by the target gpu-check: fills FOLDER with PROGRAMS, LIBRARY, MODULE and the shared libraries that they need.
+# Run by the target gpu-check, to which scripts/gpu_bundle adds the watcher: fills FOLDER with PROGRAMS, LIBRARY, MODULE and the shared libraries that they need.
 cmake_minimum_required(VERSION 3.22)
 
 # NVIDIA's libraries are too large to carry, and the C and C++ runtimes must match the other machine's loader.
@@ -28,15 +28,3 @@ file(COPY ${SOURCE}/tests/cuda/check.sh DESTINATION ${FOLDER})
 file(COPY ${SOURCE}/bench/compare.py ${SOURCE}/bench/peer.py ${SOURCE}/bench/peer_models.py DESTINATION ${FOLDER}/bench)
 file(COPY ${SOURCE}/python/tests/test_cuda.py ${SOURCE}/python/tests/harness.py DESTINATION ${FOLDER}/python/tests)
 execute_process(COMMAND git -C ${SOURCE} describe --always --dirty OUTPUT_FILE ${FOLDER}/commit ERROR_QUIET)
-
-file(GLOB_RECURSE carried ${FOLDER}/*)
-set(total 0)
-foreach(file IN LISTS carried)
-  file(SIZE ${file} size)
-  math(EXPR total "${total} + ${size}")
-endforeach()
-math(EXPR mebibytes "${total} >> 20")
-if(mebibytes GREATER_EQUAL 50)
-  message(FATAL_ERROR "${FOLDER} should be under 50 MiB, and is ${mebibytes}")
-endif()
-message(STATUS "Copy ${FOLDER} (${mebibytes} MiB) to a machine with a GPU, and run check.sh in it")

@@ -109,7 +109,8 @@ Diagnosis diagnosis_of(const Recording& recording, const Rise& rise, bool is_a_l
                      .host_bytes = rise.held.host_bytes + rise.metered_bytes(),
                      .objects = std::max<std::int64_t>(rise.held.objects, 1),
                      .step = std::min(rise.step, recording.steps),
-                     .holder = name_of_rise(recording, rise, store)};
+                     .holder = name_of_rise(recording, rise, store),
+                     .device_bytes = rise.held.device_bytes};
   finding.path = path_of_rise(recording, rise, finding.holder);
   const Store& place = cause == Cause::lost_reference ? recording.lost_at : store;
   finding.lines = place.lines;

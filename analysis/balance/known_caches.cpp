@@ -25,8 +25,8 @@ constexpr std::array<KnownCache, 12> known_caches = {{
     {"/torch._inductor.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
 }};
 
-constexpr std::array<NativeCache, 3> native_caches = {{
-    {{"dnnl", "ideep::", "Xbyak::"},
+constexpr std::array<NativeCache, 6> native_caches = {{
+    {{"dnnl::", "dnnl_primitive", "ideep::"},
      "oneDNN's cache of kernels",
      "has an entry for each new shape, and stops at 1,024. Pad to a few shapes, or start the job with "
      "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16",
@@ -40,6 +40,9 @@ constexpr std::array<NativeCache, 3> native_caches = {{
      "torch.distributed's flight recorder",
      "keeps the last 2,000 collectives. TORCH_FR_BUFFER_SIZE=0 turns it off",
      256 << 20},
+    {{"tokenizers::models::bpe::"}, "the tokenizer's cache of words", "stops at 10,000 words", 4 << 20},
+    {{" in libsqlite3", " in _sqlite3."}, "SQLite's cache of pages", "stops at PRAGMA cache_size, or 2 MB", 4 << 20},
+    {{"H5D__chunk_lock", "H5C_protect"}, "HDF5's cache of chunks", "stops at rdcc_nbytes for each data set", 64 << 20},
 }};
 
 }  // namespace

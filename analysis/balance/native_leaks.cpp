@@ -23,7 +23,8 @@ NativeLeaks find_native_leaks(const Recording& recording, std::span<const Rise> 
       });
   std::erase_if(piles, [&](const NativePile& pile) {
     const bool is_steady =
-        !tensors_swell && pile.rises >= several && !pile.slows_down && (pile.multiplies || !batches_grow);
+        !tensors_swell &&
+        (pile.is_container || (pile.rises >= several && !pile.slows_down && (pile.multiplies || !batches_grow)));
     if (is_steady) steady.push_back(pile);
     return is_steady;
   });

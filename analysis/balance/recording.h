@@ -24,6 +24,7 @@ struct Tally {
   std::int64_t tensors = 0, arrays = 0;
   std::int64_t tensor_bytes = 0, array_bytes = 0;  // of their storages, and of those that the nodes have saved
   std::int64_t device_bytes = 0;                   // the part of those that is not in the host's memory
+  std::int64_t device_padding = 0;                 // what a device's allocator adds to those, by rounding
   std::int64_t out_of_view = 0;                    // the part that no tensor here shows
   std::int64_t histories = 0, nodes = 0;           // tensors that have a graph, and the nodes of those
   std::int64_t renewed = 0;  // those tensors again, if the graphs that it had at the last capture are gone
@@ -31,14 +32,15 @@ struct Tally {
   std::int64_t functions = 0, files = 0;
 
   std::int64_t bytes() const { return host_bytes + tensor_bytes + array_bytes; }
+  std::int64_t on_device() const { return device_bytes + device_padding; }
   Tally& operator+=(const Tally& other);
   bool operator==(const Tally&) const = default;
 };
 inline constexpr std::array tally_fields = {
-    &Tally::count,        &Tally::items,       &Tally::objects,      &Tally::host_bytes,
-    &Tally::tensors,      &Tally::arrays,      &Tally::tensor_bytes, &Tally::array_bytes,
-    &Tally::device_bytes, &Tally::out_of_view, &Tally::histories,    &Tally::nodes,
-    &Tally::renewed,      &Tally::shared,      &Tally::functions,    &Tally::files};
+    &Tally::count,     &Tally::items,         &Tally::objects,     &Tally::host_bytes,   &Tally::tensors,
+    &Tally::arrays,    &Tally::tensor_bytes,  &Tally::array_bytes, &Tally::device_bytes, &Tally::out_of_view,
+    &Tally::histories, &Tally::nodes,         &Tally::renewed,     &Tally::shared,       &Tally::functions,
+    &Tally::files,     &Tally::device_padding};
 
 // What PyTorch keeps behind each, roughly, in `host_bytes`.
 inline constexpr std::int64_t bytes_of_a_tensor = 450, bytes_of_a_node = 560;

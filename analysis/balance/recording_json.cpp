@@ -6,19 +6,19 @@
 namespace tally::detail {
 
 TALLY_RECORD(Tally, count, items, objects, host_bytes, tensors, arrays, tensor_bytes, array_bytes, device_bytes,
-             out_of_view, histories, nodes, renewed, shared, functions, files)
+             out_of_view, histories, nodes, renewed, shared, functions, files, device_padding)
 TALLY_RECORD(Store, lines, library_line, edge, is_a_guess, holder)
 TALLY_RECORD(Holder::Point, step, tally)
 TALLY_RECORD(Holder, parent, edge, name, scope, type, sample, is_far, is_bounded, is_linked, is_opaque, is_carrier,
              was_used, capped_at, store, points, children)
 TALLY_RECORD(Meters, resident, mapped_files, peak_resident, heap_used, heap_free, free_chunks, descriptors, blocks,
-             tensors, device)
+             tensors, device, device_reserved)
 TALLY_RECORD(MemoryLimit, name, bytes, room)
 TALLY_RECORD(Look, step, seconds, is_whole, is_training, is_last, input, meters, reached, reached_blocks,
              reached_tensors, far_tensor_bytes)
 TALLY_RECORD(Copy, holder, store, items, bytes, step)
 TALLY_RECORD(NativePile, lines, library_line, native_stack, cache, rate, since, bytes, rises, began_late, multiplies,
-             slows_down, is_objects)
+             slows_down, is_container, is_objects)
 TALLY_RECORD(Recording, steps, backwards, collector_is_on, shows_saved_tensors, is_cut_short, limit, most_descriptors,
              looks, holders, copies, piles, lost_at)
 

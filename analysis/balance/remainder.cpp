@@ -19,7 +19,7 @@ struct Climb {
   double rate = 0;        // a step, of late; 0 unless it is still rising
   std::int64_t gain = 0;  // without its largest rise, which may be one allocation
   std::int64_t since = 0;
-  bool is_steady = false;  // about the same in each step
+  bool is_steady = false;   // about the same in each step
   bool has_fallen = false;  // by much of its gain, so that captures may have missed its troughs
 };
 
@@ -100,7 +100,8 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
                late = slope_from(std::min(index_at(now - span / 3), std::max(end - 2, start)));
   if (2 * late < overall) return {};
   return {std::max(overall, slope_from(index_at(now - span / 2))),
-          static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes), 2 * fall > lows[end] - lows[start]};
+          static_cast<std::int64_t>(overall * static_cast<double>(span)), looks[start].step + 1, are_steady(slopes),
+          2 * fall > lows[end] - lows[start]};
 }
 
 // The meter itself must rise too: variables that let go of memory which the allocator keeps leave nothing unexplained.
@@ -160,6 +161,12 @@ double descriptors_a_step(const Recording& recording) {
   return climb.gain >= fewest ? climb.rate : 0;
 }
 
+double device_cache_a_step(const Recording& recording) {
+  const Climb cache = climb_beyond(recording, &Meters::device_reserved,
+                                   [](const Look& look) { return look.meters.device.value_or(0); });
+  return cache.gain >= material_bytes && cache.rate > climb_of(recording, plain(&Meters::device)).rate ? cache.rate : 0;
+}
+
 bool batches_grow_in(const Recording& recording) {
   return climb_of(recording, [](const Look& look) { return look.input; }).gain > 0;
 }
@@ -177,9 +184,9 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
     const double is_far = recording.holders[rise.holder].is_far ? 1 : 0;
     held += rise.a_step(on_host(rise.gained));
     estimated += rise.a_step(3 * rise.gained.host_bytes + on_host(rise.gained)) / 4;  // tensors' sizes are nearly exact
-    on_device += rise.a_step(rise.gained.device_bytes);
+    on_device += rise.a_step(rise.gained.on_device());
     far += is_far * rise.a_step(on_host(rise.gained));
-    far_on_device += is_far * rise.a_step(rise.gained.device_bytes);
+    far_on_device += is_far * rise.a_step(rise.gained.on_device());
     far_objects += is_far * rise.a_step(rise.gained.objects);
   }
   // The sizes of objects are estimates, so only a rest of half as much again is a second leak.
@@ -212,7 +219,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
                   rest_of(climb_beyond(recording, &Meters::blocks, [](const Look&look) { return look.reached_blocks; }),
                           far_objects, held / least_blocks),
               device = rest_of(
-                  climb_beyond(recording, &Meters::device, [](const Look&look) { return look.reached.device_bytes; }),
+                  climb_beyond(recording, &Meters::device, [](const Look&look) { return look.reached.on_device(); }),
                   far_on_device, on_device / 4);
 
   std::vector<Remainder> rest;
@@ -224,8 +231,8 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const auto name = [&](const NativePile& pile) {
     const Diagnosis diagnosis = diagnosis_of(pile, recording.steps);
     const std::string code = pile.native_stack.empty() ? "C or C++ code" : to_string(pile.native_stack[0]);
-    rest.push_back({diagnosis.finding.cause, diagnosis.fix, "no Python holder: " + code, pile.rate, pile.since,
-                    pile.bytes, true, pile});
+    rest.push_back({diagnosis.finding.cause, pile.is_objects ? diagnosis.fix : Fix::free_in_function,
+                    "no Python holder: " + code, pile.rate, pile.since, pile.bytes, true, pile});
   };
   // A line is named for a meter's rise only if it has a fair part of it.
   const auto leave_or_name = [&](Fix fix, const std::string& what, const Climb& climb) {
@@ -242,12 +249,14 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   // Holes also grow in a few large steps while malloc settles, so those must be many.
   const bool has_holes = resident.gain >= (holes.is_steady ? 1 : 8) * material_bytes &&
                          2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
+  // New shapes fill a cache, and leave holes and pages of code that no block accounts for.
+  const bool shapes_vary = batches_grow || 8 * native.cached_a_step > resident.rate;
   if (has_holes) {
     Rise* pins = largest_that(rises, [](const Rise& rise) {
       return rise.gained.tensors + rise.gained.tensor_bytes + rise.gained.array_bytes > 0;
     });
     if (pins) pins->holes_a_step = resident.rate - heap.rate;
-    if (!pins && !batches_grow) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
+    if (!pins && !shapes_vary) leave(Cause::fragmentation, Fix::trim_heap, "malloc's free memory rises", resident);
   }
   // Resident memory also has what malloc does not see: Python's own arenas, and mapped memory. But it rises too as
   // the pages of an array are first written, and those are no more than the arrays.
@@ -257,7 +266,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const bool by_resident = !has_holes &&
                            std::min(resident.gain, in_use.gain) >=
                                material_bytes + last.tensor_bytes + last.array_bytes - last.device_bytes &&
-                           2 * resident.rate > held && !batches_grow &&
+                           2 * resident.rate > held && !shapes_vary &&
                            (!is_a_leak(heap) || resident.rate > 2 * heap.rate);
   if (by_resident || is_a_leak(heap)) {
     const Climb& climb = by_resident ? resident : heap;
@@ -277,7 +286,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
                   {blocks.rate * least_blocks, 0, blocks.since});
   }
   if (is_a_leak(device)) {
-    leave(Cause::foreign, Fix::search_own_heap, "memory_allocated() rises", device);
+    leave(Cause::foreign, Fix::search_device, "memory_allocated() rises", device);
     rest.back().is_on_host = false;
   }
   const auto has_files = [](const Rise& rise) { return rise.gained.shared + rise.gained.files > 0; };

@@ -22,6 +22,7 @@ struct Remainder {
 
 // Puts each meter's rise down to the rises that can own it, and returns the rest.
 std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Rise>& rises, const NativeLeaks& native);
+double device_cache_a_step(const Recording& recording);  // 0 unless it rises, and faster than what is allocated
 bool batches_grow_in(const Recording& recording);
 double descriptors_a_step(const Recording& recording);  // 0 unless they grow
 

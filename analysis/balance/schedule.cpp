@@ -40,7 +40,7 @@ std::array<Level, 5> unexplained_in(const Look& look, std::int64_t work, bool is
                      on_host = look.reached.bytes() - look.reached.device_bytes;
   return {{{meters.heap_used.value_or(0) - on_host, heap * scale},
            {meters.resident.value_or(0) - on_host, 8 * least_resident * scale},
-           {meters.device.value_or(0) - look.reached.device_bytes, least_resident},
+           {meters.device.value_or(0) - look.reached.on_device(), least_resident},
            {meters.blocks.value_or(0) - look.reached_blocks, free_lists * scale + drift * look.step},
            {meters.tensors.value_or(0) - look.reached_tensors, is_strict ? 1 : least_count * scale}}};
 }

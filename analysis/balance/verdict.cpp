@@ -167,7 +167,8 @@ void ScriptJudge::apply_allowance(std::vector<Remainder>& rest) {
                                         : rise.bytes_a_step();
   };
   const auto is_plain = [](const Remainder& each) {
-    return each.fix == Fix::search_own_heap || each.fix == Fix::free_in_function || each.fix == Fix::trim_heap;
+    return each.fix == Fix::search_own_heap || each.fix == Fix::free_in_function || each.fix == Fix::trim_heap ||
+           !each.is_on_host;
   };
   double sum = 0;
   for (const Rise& rise : guilty_) sum += plain_rate(rise).value_or(0);
@@ -224,6 +225,7 @@ void ScriptJudge::add(Verdict::Charge charge) {
     whole.holder.replace(second, std::string::npos, ", and others");
   }
   whole.tensor_bytes += finding.tensor_bytes;
+  whole.device_bytes += finding.device_bytes;
   whole.host_bytes += finding.host_bytes;
   whole.objects += finding.objects;
   same->is_certain |= charge.is_certain;
@@ -257,7 +259,9 @@ void ScriptJudge::charge(const Remainder& rest) {
   Diagnosis diagnosis =
       rest.pile ? diagnosis_of(*rest.pile, recording_.steps)
                 : Diagnosis{{.cause = rest.cause, .host_bytes = rest.bytes, .step = recording_.steps}, rest.fix};
-  diagnosis.finding.holder = rest.holder;
+  Finding& finding = diagnosis.finding;
+  finding.holder = rest.holder;
+  if (!rest.is_on_host) finding.tensor_bytes = finding.device_bytes = std::exchange(finding.host_bytes, 0);
   add({std::move(diagnosis), rest.bytes >= 32 * material_bytes});
 }
 
@@ -331,6 +335,13 @@ void ScriptJudge::judge_captures() {
 
   for (const std::string& pattern : verdict_.charges.empty() ? std::set<std::string>() : unused_patterns_)
     verdict_.judgement.notes.push_back(text("nothing that grows is called {}, which was to be ignored", pattern));
+
+  if (const double cache = device_cache_a_step(recording_); cache > 0) {
+    verdict_.judgement.notes.push_back(text(
+        "the device's reserved memory rises by {} beyond what is allocated: cache or fragmentation, no leak. If it "
+        "runs out, start the job with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        rate_in_words(cache)));
+  }
 
   Balance& balance = verdict_.balance;
   balance.every = rest.empty() ? period_of(guilty_) : 1;

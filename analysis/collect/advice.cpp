@@ -51,8 +51,10 @@ std::string advice_for(Fix fix, const Finding& finding) {
     case Fix::own_reference: return "keep it in a Ref, or hand the raw pointer back to Ref::adopt.";
     case Fix::free_in_operation:
       return text("free what {} takes from the heap, or replace the library that it calls.", finding.operation);
-    case Fix::free_in_function:
     case Fix::search_own_heap:
+      return "no stack was recorded for it. Look for a pointer to malloc, or check a step that allocates fewer blocks.";
+    case Fix::free_in_function:
+    case Fix::search_device:
     case Fix::unpin_holes:
     case Fix::trim_heap:
     case Fix::copy_shared:

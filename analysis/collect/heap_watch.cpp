@@ -3,6 +3,7 @@
 #include "tally/analysis/balance/known_caches.h"
 #include "tally/analysis/collect/stacks.h"
 #include "tally/analysis/collect/tracer.h"
+#include "tally/analysis/growth/judge.h"
 #include "tally/analysis/process/meters.h"
 #include "tally/engine/core/fail.h"
 #include "tally/engine/core/ledger.h"
@@ -61,6 +62,7 @@ constexpr std::int64_t blocks_in_a_window = 1 << 20;
 
 HeapWatch::HeapWatch(const GrowthOptions& options)
     : floor_(options.foreign_floor),
+      warmup_(options.warmup),
       windows_(EngineContext::instance(), {.blocks_in_first = blocks_in_a_window,
                                            .blocks_in_later = blocks_in_a_window / 8,
                                            .least_rate = floor_,
@@ -70,35 +72,55 @@ HeapWatch::HeapWatch(const GrowthOptions& options)
   windows_.begin_step(1);
 }
 
-std::optional<std::int64_t> HeapWatch::step(std::int64_t step) {
-  constexpr std::int64_t per_doubling = 32;  // readings of the meters
-  windows_.end_step();
-  if (step >= next_meters_ && windows_.is_available() && !windows_.is_open()) {
-    next_meters_ = step + 1 + step / per_doubling;
-    const Meters meters = read_meters();
-    const std::int64_t objects = ledger().heap_bytes;
-    std::int64_t own = objects + windows_.own_bytes();
+void HeapWatch::read_totals(std::int64_t step) {
+  constexpr std::int64_t per_doubling = 8, chunks_a_step = 10'000;  // a reading visits each of malloc's free chunks
+  const std::optional<HeapReading> heap = read_heap();
+  next_meters_ = step + 1 + step / per_doubling + (heap ? std::min(heap->free_chunks / chunks_a_step, step / 4) : 0);
+  const Ledger books = ledger();
+  Meters::Reading used, resident;
+  if (heap) used = heap->used - books.heap_bytes - books.library.heap_bytes - own_bytes_;
+  if (used) total_.add(step, *used - windows_.recorded_bytes());
+  if (!windows_.is_open() && (resident = read_meters().resident)) {
+    *resident -= books.heap_bytes + windows_.own_bytes();
     for (const Device device : devices_in_use())
-      own += device.type() == DeviceType::cpu ? runtime(device).allocator.levels().reserved : 0;
-    windows_.take_meters(meters.heap_used ? *meters.heap_used - objects : Meters::Reading(),
-                         meters.resident ? *meters.resident - own : Meters::Reading());
+      *resident -= device.type() == DeviceType::cpu ? runtime(device).allocator.levels().reserved : 0;
   }
+  windows_.take_meters(used, resident);
+}
+
+std::optional<NativePile> HeapWatch::unrecorded(std::int64_t steps, double recorded_rate) const {
+  constexpr double least_rate = 4096, least_gain = 1 << 20;
+  if (total_.is_empty()) return {};
+  const Trend trend = total_.count_trend(steps, warmup_.value_or(default_warmup(steps)));
+  const double rate = trend.rate - recorded_rate, gain = rate * static_cast<double>(steps - trend.since);
+  if (rate < std::max({least_rate, floor_, recorded_rate}) || gain < least_gain) return {};
+  return NativePile{
+      .rate = rate, .since = trend.since, .bytes = static_cast<std::int64_t>(gain), .began_late = trend.began_late};
+}
+
+std::optional<std::int64_t> HeapWatch::step(std::int64_t step) {
+  windows_.end_step();
+  if (step >= next_meters_) read_totals(step);
   const std::int64_t bytes = windows_.recorded_bytes();
   windows_.begin_step(step + 1);
   return windows_.is_available() ? std::optional(bytes) : std::nullopt;
 }
 
-std::vector<NativePile> HeapWatch::piles(std::vector<std::string>& notes) const {
+std::vector<NativePile> HeapWatch::piles(std::int64_t steps, bool tensors_are_level,
+                                         std::vector<std::string>& notes) const {
   const std::vector<HeapPile> piles = windows_.piles();
   double rate = 0;
   for (const HeapPile& pile : piles) rate += pile.trend.rate;
-  if (rate <= floor_) return {};
+  // Tensors are in malloc's total too, if the allocator does not cache.
+  std::vector<NativePile> found;
+  if (std::optional<NativePile> rest = tensors_are_level ? unrecorded(steps, rate) : std::nullopt)
+    found.push_back(*rest);
+  if (rate <= floor_) return found;
 
   std::vector<Addresses> stacks;
   stacks.reserve(piles.size());
   for (const HeapPile& pile : piles) stacks.push_back(pile.birth.value_or(Birth()).stack);
   const std::vector<NamedStack> named = names_of(stacks);
-  std::vector<NativePile> found;
   for (std::size_t i = 0; i < piles.size(); ++i) {
     const Trend& trend = piles[i].trend;
     const std::optional<Birth>& birth = piles[i].birth;

@@ -34,6 +34,7 @@ class Sampler {
   std::span<const FamilyId> step();
 
   const HeapWatch& heap() const { return heap_; }
+  HeapWatch& heap() { return heap_; }
   const Series& series() const { return series_; }
   Births births() const { return {&series_.census, step_ends_}; }
   // The samples, peaks, breakdown and timeline. If the loop was cut short, its memory may be gone by now.

@@ -3,6 +3,8 @@
 // time only compare those words. Under alloca() a stale word could match, which at worst names the wrong caller.
 #include "tally/analysis/collect/unwind.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -54,6 +56,8 @@ struct Stacks {
 
 Stacks& stacks() {
   static auto& all = *new Stacks;
+  // Any thread that allocates may have had the lock, and a child does not get that thread.
+  [[maybe_unused]] static const int forks = pthread_atfork(nullptr, nullptr, [] { all.lock.unlock(); });
   return all;
 }
 

@@ -47,7 +47,7 @@ void Watch::step() {
   if (!options_.trace) return;
   copies_.resize(sampler_.series().census.families().size());
   if (std::ranges::any_of(changed, [&](FamilyId id) { return wants_copy(id); }) && copy_budget_.allows_one())
-    copy_graph();
+    sampler_.heap().book([&] { copy_graph(); });
 }
 
 // A copy costs as much as a walk over all that is alive. So a family gets one each time that it has doubled, until a
@@ -107,14 +107,15 @@ std::vector<Finding> Watch::find_holders(const Judgement& judgement) const {
 GrowthReport Watch::report(bool cut_short) const {
   const Unrecorded own;
   Results results = sampler_.measurements(cut_short);
-  const std::vector<NativePile> piles = sampler_.heap().piles(results.notes);
+  const std::int64_t steps = sampler_.series().census.steps();
+  const bool tensors_are_level = !sampler_.series().live.count_trend(steps, 0).grows;
+  const std::vector<NativePile> piles = sampler_.heap().piles(steps, tensors_are_level, results.notes);
   Judgement judgement = judge(sampler_.series(), options_, sum_of(piles));
   if (options_.trace) {
     results.findings = find_holders(judgement);
-    add_heap_findings(piles, judgement.rates, options_.foreign_floor, sampler_.series().census.steps(),
-                      results.findings);
+    add_heap_findings(piles, judgement.rates, options_.foreign_floor, steps, results.findings);
   }
-  results.conclusive = is_conclusive(sampler_.series().census.steps(), options_);
+  results.conclusive = is_conclusive(steps, options_);
   return make_report(std::move(judgement), std::move(results));
 }
 

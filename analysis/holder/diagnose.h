@@ -26,6 +26,7 @@ enum class Fix : std::uint8_t {
   free_in_operation,
   free_in_function,
   search_own_heap,
+  search_device,
   unpin_holes,
   trim_heap,
   copy_shared,

@@ -69,6 +69,7 @@ struct Finding {
   bool line_is_a_guess = false;                // from the source alone, since the store was not seen to run
   std::string process = {};                    // of a watched job, unless it is the script's own
   std::vector<NativeFrame> native_stack = {};  // that allocates, for a leak in native code; innermost first
+  std::int64_t device_bytes = 0;               // in a Python script, the part of `tensor_bytes` that is on a device
 };
 
 std::string to_string(const Finding& finding);

@@ -55,9 +55,10 @@ Diagnosis diagnosis_of(const NativePile& pile, std::int64_t step) {
            .step = step,
            .library_line = pile.library_line,
            .native_stack = pile.native_stack},
-          pile.is_objects          ? Fix::own_reference
-          : pile.operation.empty() ? Fix::free_in_function
-                                   : Fix::free_in_operation};
+          pile.is_objects                                   ? Fix::own_reference
+          : pile.native_stack.empty() && pile.lines.empty() ? Fix::search_own_heap
+          : pile.operation.empty()                          ? Fix::free_in_function
+                                                            : Fix::free_in_operation};
 }
 
 }  // namespace tally::detail

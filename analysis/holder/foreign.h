@@ -17,7 +17,8 @@ struct NativePile {
   bool began_late = false;
   bool multiplies = false;  // or else one block gets larger
   bool slows_down = false;
-  bool is_objects = false;  // of Python, to which no other object refers
+  bool is_container = false;  // which doubles, and fills its room in between
+  bool is_objects = false;    // of Python, to which no other object refers
 };
 
 // Takes out the piles of known caches that are within their bounds, and writes a note on each cache. Returns their

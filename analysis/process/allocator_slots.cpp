@@ -68,7 +68,7 @@ void* map(void* address, std::size_t bytes, int protection, int flags, int file,
 
 int unmap(void* pages, std::size_t bytes) {
   HeapCall call(Allocator::mapping);
-  call.frees(pages);
+  call.frees(pages, bytes);
   return original<unmap>(pages, bytes);
 }
 

@@ -14,7 +14,8 @@ class Filling {
  public:
   Filling(std::uintptr_t address, std::int64_t bytes) : address_(address), stride_(bytes / std::ssize(words_)) {}
 
-  void look(std::int64_t step);
+  // Returns whether that has told more of its trend.
+  bool look(std::int64_t step);
   Trend trend(std::int64_t step, std::int64_t warmup) const;
 
  private:

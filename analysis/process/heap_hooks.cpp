@@ -26,6 +26,7 @@ constinit std::array<Listener, 16> listeners = {};
 constinit std::size_t listener_count = 0;
 constinit std::atomic<Listening> most_heard = Listening::no;
 constinit std::atomic<HeapContext*> heap_context = nullptr;
+constinit std::atomic<bool> is_describing = false;  // for good in a child that was forked meanwhile
 
 // Between windows a few blocks are followed for long, and the frees of all others must not wait for the lock.
 constexpr std::size_t filter_words = 1 << 12;
@@ -61,31 +62,32 @@ void fill_filter() {
   for (std::size_t i = 0; i < filter_words; ++i) may_be_followed[i].store(words[i], std::memory_order_relaxed);
 }
 
-// Other handlers may allocate while we hold the lock. A child has no steps, until it makes a record of its own.
+// The heap's lock is not held across a fork, since another handler may wait for a thread that frees. So a child leaves
+// its parent's records alone. It has no steps either, until it makes a record of its own.
 void prepare_for_forks() {
-  static constinit thread_local PassedOver before = PassedOver::nothing;
-  static constexpr auto resume = [] {
-    heap_lock.unlock();
-    switch_lock.unlock();
-    passed_over = before;
+  pthread_atfork([] { switch_lock.lock(); }, [] { switch_lock.unlock(); },
+                 [] {
+                   listener_count = 0;
+                   most_heard = Listening::no;
+                   heap_lock.unlock();
+                   switch_lock.unlock();
+                 });
+}
+
+// In a step that goes on and on, as the rest of a script does after its loop.
+void rest_if_all_are_spent() {
+  const std::lock_guard guard(heap_lock);
+  const auto has_room = [](const Listener& each) {
+    return each.listening == Listening::to_all && !each.record->is_spent();
   };
-  pthread_atfork(
-      [] {
-        before = std::exchange(passed_over, PassedOver::all);
-        switch_lock.lock();
-        heap_lock.lock();
-      },
-      resume,
-      [] {
-        listener_count = 0;
-        most_heard = Listening::no;
-        resume();
-      });
+  if (most_heard != Listening::to_all || std::ranges::any_of(all_listeners(), has_room)) return;
+  fill_filter();
+  most_heard = Listening::to_frees;
 }
 
 }  // namespace
 
-void HeapCall::frees(void* block) {
+void HeapCall::frees(void* block, std::size_t unmapped) {
   const auto address = reinterpret_cast<std::uintptr_t>(block);
   const Listening heard = most_heard.load(std::memory_order_acquire);
   if (heard == Listening::no || inside_.before() == PassedOver::all || !block) return;
@@ -97,6 +99,7 @@ void HeapCall::frees(void* block) {
   if (heap_thread.booked && has_size) *heap_thread.booked -= size();
   const std::uintptr_t successor = has_size ? std::exchange(heap_thread.last_block, 0) : 0;
   tell_records([&](HeapRecord& record, bool is_open) {
+    if (record.trimmed(address, static_cast<std::int64_t>(unmapped))) return;
     if (const HeapPlace place = record.freed(address, successor)) return void(inherited_ = place);
     if (is_open && has_size && inside_.before() == PassedOver::nothing) record.freed_older(size());
   });
@@ -118,11 +121,19 @@ void* HeapCall::allocated(void* block, std::size_t bytes) {
     const HeapRecord::Allocation allocation = {address, static_cast<std::int64_t>(bytes), allocator_,
                                                inherited_ ? inherited_ : context.place(caller_, depth) | 1,
                                                inherited_ != 0 && allocator_ == Allocator::heap};
-    bool wants_birth = false;
-    tell_records([&](HeapRecord& record, bool is_open) { wants_birth |= is_open && record.allocated(allocation); });
+    bool wants_birth = false, is_spent = false;
+    tell_records([&](HeapRecord& record, bool is_open) {
+      wants_birth |= is_open && record.allocated(allocation);
+      is_spent |= is_open && record.is_spent();
+    });
+    if (is_spent) rest_if_all_are_spent();
     if (!wants_birth) return block;
     const Addresses stack = stack_from(caller_);  // with no lock, since the unwinder may take the loader's
-    tell_records([&](HeapRecord& record, bool /*is_open*/) { record.describe(address, {stack, context.describe()}); });
+    tell_records([&](HeapRecord& record, bool /*is_open*/) {
+      is_describing = true;
+      record.describe(address, {stack, context.describe()});
+      is_describing = false;
+    });
   } catch (const std::bad_alloc&) {  // the block goes unrecorded
   }
   return block;
@@ -135,8 +146,11 @@ bool listen(HeapRecord& record, Listening listening, HeapContext& context) {
   if (listening != Listening::no && !can_hook_allocator()) return false;
   heap_context = &context;
   Listening most = Listening::no;
+  bool is_heard = true;
   {
     const std::lock_guard guard(heap_lock);
+    is_heard = !is_describing;
+    if (!is_heard) listening = Listening::no;
     const auto at = static_cast<std::size_t>(std::ranges::find(all_listeners(), &record, &Listener::record) -
                                              all_listeners().begin());
     if (at == listeners.size()) return false;
@@ -152,7 +166,7 @@ bool listen(HeapRecord& record, Listening listening, HeapContext& context) {
     hook_allocator(most != Listening::no);
   } catch (const std::bad_alloc&) {  // the hooks stay as they are
   }
-  return true;
+  return is_heard;
 }
 
 bool is_listening(const HeapRecord& record) {

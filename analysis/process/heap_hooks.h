@@ -41,8 +41,8 @@ class HeapCall {
   [[gnu::always_inline]] explicit HeapCall(Allocator allocator)
       : allocator_(allocator), caller_(reinterpret_cast<std::uintptr_t>(__builtin_return_address(0))) {}
 
-  // Before the call.
-  void frees(void* block);
+  // Before the call. Of a mapping, it may free only the first bytes.
+  void frees(void* block, std::size_t unmapped = 0);
   // After it. If the call has also freed a block, this one takes its place.
   void* allocated(void* block, std::size_t bytes);
 

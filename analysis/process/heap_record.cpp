@@ -5,22 +5,23 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
+
+#include "tally/analysis/process/read_words.h"
 
 namespace tally::detail {
 namespace {
 
 constexpr std::int64_t least_filled = 4096;  // bytes: a smaller container doubles often enough
 
+const std::int64_t page_bytes = sysconf(_SC_PAGESIZE);
+
 void* pointer_to(std::uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// A block may be uninitialised, or poisoned beyond its container's end.
-[[gnu::no_sanitize("address", "thread")]] bool begin_alike(std::uintptr_t a, std::uintptr_t b) {
-  const auto *first = static_cast<const std::uint64_t*>(pointer_to(a)),
-             *second = static_cast<const std::uint64_t*>(pointer_to(b));
-  return first[0] == second[0] && first[1] == second[1];
+bool begin_alike(std::uintptr_t a, std::uintptr_t b) {
+  std::array<std::uint64_t, 4> words = {};
+  return read_words(std::array{a, a + 8, b, b + 8}, words) && words[0] == words[2] && words[1] == words[3];
 }
 
 }  // namespace
@@ -73,17 +74,31 @@ HeapPlace HeapRecord::freed(std::uintptr_t address, std::uintptr_t successor) {
   if (block->bytes >= least_filled) fillings_.erase(address);
   const Site& site = sites_[block->site];
   // A container that moves to a larger block keeps its place, though another line may have made it move.
-  if (Block* next = successor && site.blocks <= 2 && block->bytes >= least_moved ? blocks_.find(successor) : nullptr;
+  if (Block* next = successor && site.series != 0 && site.blocks <= 2 && block->bytes >= least_moved
+                        ? blocks_.find(successor)
+                        : nullptr;
       next && (site.blocks == 1 || next->site == block->site) && next->bytes > block->bytes &&
       next->bytes <= most_growth * block->bytes && begin_alike(address, successor)) {
     add_to(std::exchange(next->site, block->site), -next->bytes, -1);
     add_to(block->site, next->bytes, 1);
-    if (site.series != 0 && next->bytes >= least_filled) newly_moved_.push_back(successor);
+    if (next->bytes >= least_filled) newly_moved_.push_back(successor);
   } else if (site.first_step == site.last_step && site.last_step + 1 < steps_) {
     freed_older(block->bytes);
   }
   add_to(block->site, -block->bytes, -1);
   return site.place;
+}
+
+bool HeapRecord::trimmed(std::uintptr_t address, std::int64_t bytes) {
+  const Block* whole = bytes > 0 ? blocks_.find(address) : nullptr;
+  const std::int64_t gone = (bytes + page_bytes - 1) / page_bytes * page_bytes;
+  if (!whole || whole->bytes <= gone) return false;
+  const Block rest = {whole->site, whole->birth, whole->bytes - gone};
+  blocks_.erase(address);
+  blocks_.set(address + gone, rest);
+  new_mappings_.push_back(address + gone);
+  add_to(rest.site, -gone, 0);
+  return true;
 }
 
 void HeapRecord::freed_older(std::int64_t bytes) {
@@ -95,16 +110,20 @@ void HeapRecord::freed_older(std::int64_t bytes) {
 
 // Much that is mapped is never touched.
 void HeapRecord::weigh_mappings() {
-  static const std::int64_t page = sysconf(_SC_PAGESIZE);
   for (const std::uintptr_t address : new_mappings_) {
     Block* block = blocks_.find(address);
     if (!block || allocator_of(*block) != Allocator::mapping) continue;
     std::array<unsigned char, 4096> pages = {};
     std::int64_t resident = 0;
-    for (std::int64_t at = 0; at < block->bytes; at += std::ssize(pages) * page) {
-      const std::int64_t count = std::min(std::ssize(pages), (block->bytes - at + page - 1) / page);
-      if (mincore(pointer_to(address + at), count * page, pages.data()) != 0) break;
-      resident += page * std::count_if(pages.begin(), pages.begin() + count, [](auto each) { return each & 1; });
+    // Its end may have been trimmed off, and mincore refuses a range with a hole.
+    for (std::int64_t at = 0, most = std::ssize(pages); at < block->bytes && most > 0;) {
+      const std::int64_t count = std::min(most, (block->bytes - at + page_bytes - 1) / page_bytes);
+      if (mincore(pointer_to(address + at), count * page_bytes, pages.data()) != 0) {
+        most = count / 2;
+        continue;
+      }
+      resident += page_bytes * std::count_if(pages.begin(), pages.begin() + count, [](auto each) { return each & 1; });
+      at += count * page_bytes;
     }
     add_to(block->site, resident - std::exchange(block->bytes, resident), 0);
   }
@@ -118,7 +137,9 @@ void HeapRecord::look_at_containers() {
       fillings_.try_emplace(address, address, block->bytes);
   }
   newly_moved_.clear();
-  for (auto& [address, filling] : fillings_) filling.look(steps_);
+  for (auto& [address, filling] : fillings_) {
+    if (filling.look(steps_)) sites_[blocks_.find(address)->site].has_filled = filling.trend(steps_, 0).grows;
+  }
 }
 
 void HeapRecord::enter_changes() {
@@ -253,10 +274,10 @@ std::vector<HeapPile> HeapRecord::piles(std::int64_t warmup) {
     if (!trend.grows && filling.contains(site.place)) trend = filling[site.place];
     if (!trend.grows) continue;
     const std::int64_t late = std::max<std::int64_t>((steps_ - trend.since) / 3, 1);
-    found.push_back(
-        {site.place, site.allocator, site.birth ? std::optional(*births_[site.birth]) : std::nullopt, trend,
-         site.blocks, site.bytes / std::max<std::int64_t>(site.blocks, 1),
-         2 * static_cast<double>(series.gain_after(steps_ - late)) < trend.rate * static_cast<double>(late)});
+    found.push_back({site.place, site.allocator, site.birth ? std::optional(*births_[site.birth]) : std::nullopt, trend,
+                     site.blocks, site.bytes / std::max<std::int64_t>(site.blocks, 1),
+                     2 * static_cast<double>(series.gain_after(steps_ - late)) < trend.rate * static_cast<double>(late),
+                     site.has_filled});
   }
   deduct_replacements(found, warmup);
   return found;

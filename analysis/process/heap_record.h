@@ -32,7 +32,8 @@ struct HeapPile {
   std::optional<Birth> birth = {};  // of most of its bytes
   Trend trend = {};                 // by the record's clock
   std::int64_t blocks = 0, mean_size = 0;
-  bool slows_down = false;  // as a cache does
+  bool slows_down = false;    // as a cache does
+  bool is_container = false;  // one block that has moved, and was seen to fill
 };
 
 class HeapRecord {
@@ -56,6 +57,8 @@ class HeapRecord {
   void describe(std::uintptr_t address, const Birth& birth);
   // Returns the block's place, or 0 if it has none. `successor` is the block that this thread has just allocated.
   HeapPlace freed(std::uintptr_t address, std::uintptr_t successor = 0);
+  // Returns false unless the mapping goes on after those bytes.
+  bool trimmed(std::uintptr_t address, std::int64_t bytes);
   void freed_older(std::int64_t bytes);
   void end_step();
 
@@ -66,6 +69,7 @@ class HeapRecord {
   std::int64_t steps() const { return steps_; }
   std::int64_t bytes() const { return bytes_; }
   std::int64_t allocations() const { return allocations_; }
+  bool is_spent() const { return allocations_ - step_began_at_ >= most_in_a_step; }
   bool is_full() const { return blocks_.size() >= most_blocks / 2; }
   const FlatTable<Block>& blocks() const { return blocks_; }
   HeapPlace place_of(const Block& block) const { return sites_[block.site].place; }
@@ -84,10 +88,10 @@ class HeapRecord {
     std::uint32_t series = 0, birth = 0;         // 0 if it has none yet
     Allocator allocator = Allocator::heap;
     std::uint8_t births_wanted = 0;  // in this step
-    bool has_changed = false, was_kept = false;
+    bool has_changed = false, was_kept = false, has_filled = false;
   };
 
-  bool has_room() const { return blocks_.size() < most_blocks && allocations_ - step_began_at_ < most_in_a_step; }
+  bool has_room() const { return blocks_.size() < most_blocks && !is_spent(); }
   void add_to(std::uint32_t site, std::int64_t bytes, std::int64_t blocks);
   void weigh_mappings();
   void look_at_containers();

@@ -1,6 +1,7 @@
 #include "tally/analysis/process/heap_windows.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "tally/analysis/growth/judge.h"
 
@@ -22,13 +23,16 @@ void HeapWindows::set(Listening listening) {
 
 void HeapWindows::close() {
   const Unrecorded own;
+  const bool is_torn = listening_ != Listening::no && !is_listening(*record_);  // by a fork, or for want of memory
   set(Listening::no);
+  if (is_torn) std::ignore = record_.release();
   if (starts_.empty()) return;
   starts_.clear();
   record_ = std::make_unique<HeapRecord>(options_.places_are_stacks);
   is_closing_ = false;
   next_window_ = open_until_ = opened_at_ = 0;
   marks_ = {};
+  heap_levels_.clear();
 }
 
 void HeapWindows::end_step() {
@@ -64,7 +68,7 @@ void HeapWindows::end_window() {
 }
 
 void HeapWindows::begin_step(std::int64_t step) {
-  if (std::exchange(is_closing_, false)) end_window();
+  if (std::exchange(is_closing_, false) && (step_ >= open_until_ || record_->is_full())) end_window();
   step_ = step;
   if (!is_open() && is_available_ && (step >= next_window_ || step <= open_until_)) {
     with_heap_locked([&] {
@@ -81,17 +85,31 @@ void HeapWindows::begin_step(std::int64_t step) {
 void HeapWindows::take_meters(std::optional<std::int64_t> heap, std::optional<std::int64_t> resident) {
   constexpr std::array<std::int64_t, 2> least_rise = {64 << 10, 2 << 20};
   const std::array levels = {heap, resident};
+  if (heap) heap_levels_.emplace_back(step_, *heap);
   for (std::size_t i = 0; i < levels.size(); ++i) {
     if (!levels[i]) continue;
     Mark& mark = marks_[i];
     const std::int64_t level = *levels[i];
-    if (!mark.lowest) mark = {level, level, step_};
-    mark.lowest = std::min(*mark.lowest, level);
-    if (level - mark.level < std::max(least_rise[i], (mark.level - *mark.lowest) / 2)) continue;
+    if (!mark.level) mark = {level, step_};
+    mark.level = std::min(*mark.level, level);
+    // Each rise that has opened a window makes the next wait for a larger one.
+    if (level - *mark.level < least_rise[i] << mark.windows / 2) continue;
     // A rare leak strikes again within about as many steps as this rise has taken.
     open_for(std::min(2 * (step_ - mark.step), longest_for_a_meter));
-    mark = {mark.lowest, level, step_};
+    mark = {level, step_, mark.windows + 1};
   }
+}
+
+// Blocks that are freed through a pointer to free() seem to pile up, but malloc's total then hardly moves.
+bool HeapWindows::is_belied(const HeapPile& pile, std::int64_t since) const {
+  constexpr double least_seen = 64 << 10;
+  const std::span levels(std::ranges::lower_bound(heap_levels_, std::max(since, step_ / 3), {}, &Level::first),
+                         heap_levels_.end());
+  if (pile.allocator != Allocator::heap || std::ssize(levels) < fewest_rises || pile.blocks < fewest_rises)
+    return false;
+  const auto [lowest, highest] = std::ranges::minmax(levels, {}, &Level::second);
+  const double expected = pile.trend.rate * static_cast<double>(levels.back().first - levels.front().first);
+  return expected >= least_seen && 4 * static_cast<double>(highest.second - lowest.second) < expected;
 }
 
 std::vector<HeapPile> HeapWindows::piles() const {
@@ -107,6 +125,7 @@ std::vector<HeapPile> HeapWindows::piles() const {
     for (warmup = 0; warmup < record_->steps() && step_of(warmup + 1) <= *options_.warmup;) ++warmup;
   }
   with_heap_locked([&] { found = record_->piles(warmup); });
+  std::erase_if(found, [&](const HeapPile& pile) { return is_belied(pile, step_of(pile.trend.since)); });
   for (HeapPile& pile : found) {
     const std::int64_t recorded = record_->steps() - pile.trend.since, since = step_of(pile.trend.since);
     const std::int64_t unrecorded = std::max<std::int64_t>(step_ - 1 - since - recorded, 0);

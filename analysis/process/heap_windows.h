@@ -54,6 +54,7 @@ class HeapWindows {
   const HeapRecord& record() const { return *record_; }
 
  private:
+  bool is_belied(const HeapPile& pile, std::int64_t since) const;
   void end_window();
   void set(Listening listening);
 
@@ -66,9 +67,11 @@ class HeapWindows {
   std::int64_t step_ = 0, next_window_ = 0, open_until_ = 0, opened_at_ = 0, allocations_until_ = 0;
   std::vector<std::pair<std::int64_t, std::int64_t>> starts_;  // of each window, by the record's clock and the run's
   struct Mark {
-    std::optional<std::int64_t> lowest = {};
-    std::int64_t level = 0, step = 0;
+    std::optional<std::int64_t> level = {};
+    std::int64_t step = 0, windows = 0;
   };
+  using Level = std::pair<std::int64_t, std::int64_t>;  // a step, and the heap then
+  std::vector<Level> heap_levels_;
   std::array<Mark, 2> marks_ = {};
 };
 

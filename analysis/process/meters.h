@@ -20,6 +20,7 @@ struct Meters {
   Reading blocks = {};   // of Python's own allocator
   Reading tensors = {};  // Python objects
   Reading device = {};   // allocated bytes, over all devices
+  Reading device_reserved = {};
 };
 
 Meters read_meters();

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 #include "tally/analysis/holder/source.h"
+#include "tally/analysis/process/rust_names.h"
 
 namespace tally::detail {
 namespace {
@@ -13,64 +13,11 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
   return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
 }
 
-void replace_all(std::string& text, std::string_view part, std::string_view by) {
-  for (std::size_t at = 0; (at = text.find(part, at)) != text.npos; at += by.size()) text.replace(at, part.size(), by);
-}
-
-// Rust's newer symbols: each name follows its length. Numbers of crates, copies and repeats end in an underscore.
-std::string names_in_rust_symbol(std::string_view symbol) {
-  std::string names;
-  bool has_crate = false;
-  for (std::size_t at = 2; at < symbol.size() && symbol[at] != '.';) {
-    const char tag = symbol[at];
-    std::size_t length = 0;
-    if (const auto [end, error] = std::from_chars(&symbol[at], symbol.data() + symbol.size(), length); length > 0) {
-      at = end - symbol.data();
-      at += at < symbol.size() && symbol[at] == '_';
-      names += (names.empty() ? "" : "::") + std::string(symbol.substr(at, length));
-      at += std::min(length, symbol.size());
-    } else if (tag == 'C' && std::exchange(has_crate, true)) {
-      names += " ";  // the path of a type, a trait or the crate that has the copy
-      at += 1;
-    } else {
-      at = tag == 's' || tag == 'B' ? std::min(symbol.find('_', at), symbol.size()) + 1 : at + (tag == 'N' ? 2 : 1);
-    }
-  }
-  if (const std::size_t last = names.rfind(" ::"); last != names.npos && names.find("::", last + 3) == names.npos)
-    names.erase(last);
-  replace_all(names, " ::", ", ");
-  return names;
-}
-
-// Its older ones are C++'s, with escapes and a hash: "_$LT$a..B$u20$as$u20$c..D$GT$::f::h0123456789abcdef".
-std::string without_rust_escapes(std::string name) {
-  constexpr std::size_t hash_size = 19;
-  const std::size_t hash = name.rfind("::h");
-  if (hash == name.npos || name.find_first_not_of("0123456789abcdef", hash + 3) - hash < hash_size ||
-      name.size() < hash + hash_size)
-    return name;
-  name.erase(hash);
-  for (const auto& [escape, plain] : {std::pair("..", "::"),
-                                      {"_$", "$"},
-                                      {"$LT$", "<"},
-                                      {"$GT$", ">"},
-                                      {"$C$", ","},
-                                      {"$RF$", ""},
-                                      {"$u20$", " "},
-                                      {"$u7b$", "{"},
-                                      {"$u7d$", "}"}})
-    replace_all(name, escape, plain);
-  // "<B as D>::f" is B's.
-  if (const std::size_t as = name.find(" as "), end = name.rfind(">::"); name.starts_with('<') && as < end)
-    name = name.substr(1, as - 1) + name.substr(end + 1);
-  return name;
-}
-
 // Containers and allocators only pass a request on.
 bool passes_requests_on(const std::string& function) {
-  return starts_with_any(function, {"std::", "__gnu_cxx::", "operator new", "alloc::", "core::", "hashbrown::",
-                                    "__rust", "__rdl_", "c10::alloc_cpu", "c10::DefaultCPUAllocator",
-                                    "c10::make_intrusive", "c10::intrusive_ptr", "strdup", "__strdup"});
+  return starts_with_any(
+      function, {"std::", "__gnu_cxx::", "operator new", "alloc::", "core::", "hashbrown::", "__rust", "__rdl_",
+                 "c10::alloc_cpu", "c10::DefaultCPUAllocator", "c10::make_intrusive", "c10::intrusive_ptr"});
 }
 
 // The interpreter, and what calls a function for it. Its own frames say nothing that the script's line does not.
@@ -82,16 +29,18 @@ bool is_glue(const NativeFrame& frame) {
 }  // namespace
 
 std::string short_function_name(std::string_view symbol) {
-  if (symbol.starts_with("_R")) return names_in_rust_symbol(symbol);
-  std::string name = without_rust_escapes(std::string(symbol.substr(0, symbol.find(" [clone")))), kept;
-  replace_all(name, "(anonymous namespace)::", "");
+  constexpr std::string_view anonymous = "(anonymous namespace)::";
+  std::string name = with_rust_names(symbol.substr(0, symbol.find(" [clone"))), kept;
+  for (std::size_t at = 0; (at = name.find(anonymous)) != name.npos;) name.erase(at, anonymous.size());
   int depth = 0;
   for (std::size_t at = 0; at < name.size(); ++at) {
     const char each = name[at];
     if (depth == 0 && kept.ends_with("operator")) {
-      const std::size_t end = std::min(name.find('(', at + 1), name.size());
-      kept += name.substr(at, std::min(name.find_first_of("< ", at + 2), end) - at);
-      at = end - 1;
+      const std::size_t end = each == '('   ? at + 2
+                              : each == ' ' ? name.find_first_of("(<", at)
+                                            : name.find_first_not_of("<>=!+-*/%&|^~[]", at);
+      kept += name.substr(at, end - at);
+      at = std::clamp(end, at + 1, name.size()) - (end < name.size() && name[end] == ' ' ? 0 : 1);
     } else if (each == '<' || each == '(' || each == '[') {
       ++depth;
     } else if (each == '>' || each == ')' || each == ']') {
@@ -120,7 +69,8 @@ void NativeNames::learn(std::span<const Addresses> stacks, DebugInfo& debug_info
 std::string NativeNames::whole(const Addresses& stack) const {
   std::string lines;
   for (const std::uintptr_t address : stack) {
-    if (address != 0) lines += frames_.at(address).function + " in " + frames_.at(address).library + "\n";
+    if (address != 0)
+      lines += with_rust_names(frames_.at(address).function) + " in " + frames_.at(address).library + "\n";
   }
   return lines;
 }
@@ -138,7 +88,7 @@ std::vector<NativeFrame> NativeNames::shortened(const Addresses& stack, DebugInf
     if (address == 0 || shown.size() == most_frames) break;
     NativeFrame frame = frames_.at(address);
     if (frame.function == "_PyEval_EvalFrameDefault") break;
-    if (is_glue(frame) || (frame.library.starts_with("libc.so") && !shown.empty())) continue;
+    if (is_glue(frame) || frame.library.starts_with("libc.so")) continue;
     // An inlined function has a bare name, so a container's is known by its file.
     const std::vector<CodePlace> places = debug_info.places_at(address - 1);
     for (const CodePlace& place : places) {

@@ -19,11 +19,11 @@ namespace {
 
 // The relocations that put a function's address in a slot.
 #if defined(__x86_64__)
-constexpr std::uint32_t call_slot = R_X86_64_JUMP_SLOT, address_slot = R_X86_64_GLOB_DAT;
+constexpr std::uint32_t call_slot = R_X86_64_JUMP_SLOT, address_slot = R_X86_64_GLOB_DAT, variable = R_X86_64_64;
 #elif defined(__aarch64__)
-constexpr std::uint32_t call_slot = R_AARCH64_JUMP_SLOT, address_slot = R_AARCH64_GLOB_DAT;
+constexpr std::uint32_t call_slot = R_AARCH64_JUMP_SLOT, address_slot = R_AARCH64_GLOB_DAT, variable = R_AARCH64_ABS64;
 #else
-constexpr std::uint32_t call_slot = UINT32_MAX, address_slot = UINT32_MAX;
+constexpr std::uint32_t call_slot = UINT32_MAX, address_slot = UINT32_MAX, variable = UINT32_MAX;
 #endif
 
 template <class T>
@@ -33,7 +33,7 @@ T* at_address(std::uintptr_t address) {
 
 std::uintptr_t page_size() { return static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE)); }
 
-std::vector<Slot> find_slots(const dl_phdr_info& library, std::span<Redirection> redirections) {
+std::vector<Slot> find_slots(const dl_phdr_info& library, std::span<Redirection> redirections, bool with_variables) {
   std::vector<Slot> found;
   const std::uintptr_t base = library.dlpi_addr;
   std::map<Elf64_Sxword, std::uintptr_t> dynamic;
@@ -52,12 +52,16 @@ std::vector<Slot> find_slots(const dl_phdr_info& library, std::span<Redirection>
   const auto relocations = [&](Elf64_Sxword start, Elf64_Sxword size) {
     return std::span(at_address<const Elf64_Rela>(table(start)), dynamic[size] / sizeof(Elf64_Rela));
   };
+  const bool has_variables = with_variables && !dynamic.contains(DT_TEXTREL);  // or they may lie in its code
   const auto* symbols = at_address<const Elf64_Sym>(table(DT_SYMTAB));
   const char* names = at_address<const char>(table(DT_STRTAB));
   for (const auto& list :
        {relocations(DT_JMPREL, DT_PLTRELSZ), relocations(DT_RELA, DT_RELASZ).subspan(dynamic[DT_RELACOUNT])}) {
     for (const Elf64_Rela& each : list) {
-      if (ELF64_R_TYPE(each.r_info) != call_slot && ELF64_R_TYPE(each.r_info) != address_slot) continue;
+      // C libraries keep malloc and free in variables, so that a user can replace them.
+      const std::uint32_t type = ELF64_R_TYPE(each.r_info);
+      const bool is_variable = type == variable && each.r_offset % sizeof(void*) == 0 && has_variables;
+      if (type != call_slot && type != address_slot && !is_variable) continue;
       const char* name = names + symbols[ELF64_R_SYM(each.r_info)].st_name;
       const std::uintptr_t address = base + each.r_offset;
       for (Redirection& redirection : redirections) {
@@ -71,10 +75,10 @@ std::vector<Slot> find_slots(const dl_phdr_info& library, std::span<Redirection>
 
 std::atomic_ref<void*> word_of(const Slot& slot) { return std::atomic_ref(*at_address<void*>(slot.address)); }
 
-void write(const Slot& slot, void* function) {
+void write(const Slot& slot, void* old, void* function) {
   void* page = at_address<void>(slot.address / page_size() * page_size());
   if (slot.is_protected && mprotect(page, page_size(), PROT_READ | PROT_WRITE) != 0) return;
-  word_of(slot).store(function);
+  word_of(slot).compare_exchange_strong(old, function);
   if (slot.is_protected) mprotect(page, page_size(), PROT_READ);
 }
 
@@ -86,7 +90,7 @@ void Slots::redirect() {
   for_each_library([&](const dl_phdr_info& library) {
     if (std::exchange(is_first, false) && std::exchange(loads_, library.dlpi_adds) == library.dlpi_adds) return false;
     if (!libraries_.insert(library.dlpi_name).second) return true;
-    for (const Slot& slot : find_slots(library, redirections_)) found.emplace_back(library.dlpi_name, slot);
+    for (const Slot& slot : find_slots(library, redirections_, false)) found.emplace_back(library.dlpi_name, slot);
     return true;
   });
   for (const auto& [name, slot] : found) {
@@ -95,7 +99,7 @@ void Slots::redirect() {
     Redirection& redirection = *slot.redirection;
     void* original = library ? dlsym(library, redirection.symbol) : nullptr;
     if (!*redirection.original) *redirection.original = original;
-    if (original && original == *redirection.original) write(slot, redirection.replacement);
+    if (original && original == *redirection.original) write(slot, word_of(slot).load(), redirection.replacement);
   }
 }
 
@@ -108,7 +112,7 @@ void SwitchedSlots::find_libraries() {
     if (std::exchange(is_first, false) && now.second != before.second) libraries_.clear();
     if (libraries_.contains(library.dlpi_phdr)) return true;
     const bool is_spared = std::ranges::any_of(spared, [&](std::uintptr_t each) { return contains(library, each); });
-    libraries_[library.dlpi_phdr] = is_spared ? std::vector<Slot>() : find_slots(library, redirections_);
+    libraries_[library.dlpi_phdr] = is_spared ? std::vector<Slot>() : find_slots(library, redirections_, true);
     return true;
   });
   // A thread that is loading a library still writes to its pages. This waits for it.
@@ -128,7 +132,7 @@ void SwitchedSlots::turn(bool on) {
         for (const Slot& slot : slots) {
           void *original = *slot.redirection->original, *replacement = slot.redirection->replacement;
           if (original && word_of(slot).load() == (on ? original : replacement))
-            write(slot, on ? replacement : original);
+            write(slot, on ? original : replacement, on ? replacement : original);
         }
       }
       return false;

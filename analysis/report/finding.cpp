@@ -70,6 +70,8 @@ std::string detail::height_of(const GraphRamp& ramp) {
 
 // The largest figure comes first, since a large leak of graph nodes may hold no tensor data at all.
 std::string detail::what_it_frees(const Finding& finding) {
+  if (finding.cause == Cause::foreign && finding.device_bytes > 0)
+    return fmt::format("about {} on the device, at step {}", format_bytes(finding.device_bytes), finding.step);
   if (finding.cause == Cause::foreign || finding.cause == Cause::fragmentation ||
       (finding.cause == Cause::lost_reference && finding.objects == 0 && finding.host_bytes > 0))
     return fmt::format("about {} of heap, at step {}", format_bytes(finding.host_bytes), finding.step);
@@ -135,7 +137,7 @@ std::string to_string(const Finding& finding) {
   for (const SourceLine& line : finding.lines) {
     row(&line == finding.lines.data() ? place : "from", detail::short_name(line) + "    " + line.text);
   }
-  if (finding.lines.empty() && !is_named)
+  if (finding.lines.empty() && !is_named && (finding.cause != Cause::foreign || !finding.native_stack.empty()))
     row(place, "an unknown line: compile with -g1 or more, unsplit and unstripped, to get it");
   for (const NativeFrame& frame : finding.native_stack)
     row(&frame == finding.native_stack.data() ? "by" : "under", detail::to_string(frame));

@@ -41,6 +41,7 @@ const char* lesson_for(Fix fix) {
     case Fix::bound_container:
     case Fix::bound_tensor:
     case Fix::search_own_heap:
+    case Fix::search_device:
     case Fix::unpin_holes:
     case Fix::trim_heap:
     case Fix::copy_shared:

@@ -87,6 +87,12 @@ void add_balance(const detail::Balance& balance, const detail::Peaks& peaks, Jso
   json["peak_live_bytes"] = peaks.highest ? Json(peaks.highest->bytes) : Json();
   json["peak_reserved_bytes"] = peaks.reserved ? Json(*peaks.reserved) : Json();
   json["resident"] = balance.resident ? json_of(*balance.resident) : Json();
+  json["devices"] = Json::array();
+  for (const detail::DeviceBalance& device : balance.devices) {
+    Json parts = Json::object();
+    for (const auto& [kind, bytes] : device.parts) parts[kind] = parts.value(kind, std::int64_t{0}) + bytes;
+    json["devices"].push_back({{"name", device.name}, {"bytes", device.bytes}, {"parts", parts}});
+  }
   json["forecast"] = nullptr;
   if (const auto& forecast = balance.forecast)
     json["forecast"] = {{"limit", forecast->limit}, {"step", forecast->step}, {"seconds", forecast->seconds}};
@@ -119,11 +125,13 @@ detail::Blame blame_of(const GrowthReport& report) {
   const auto& shortage = detail::peaks_of(report).shortage;
   if (!shortage) return detail::Blame::step;
   const bool is_on_host = shortage->alive.device == "cpu";
-  std::int64_t kept = 0;
-  for (const Finding& each : report.findings())
-    kept += each.tensor_bytes + each.shared_bytes + (is_on_host ? each.host_bytes : 0);
-  if (report.verdict() != GrowthVerdict::flat) kept = std::max(kept, shortage->piled);
   const auto& balance = detail::results_of(report).balance;
+  std::int64_t kept = 0;
+  for (const Finding& each : report.findings()) {
+    const std::int64_t tensors = each.tensor_bytes + each.shared_bytes;
+    kept += is_on_host ? tensors - each.device_bytes + each.host_bytes : balance ? each.device_bytes : tensors;
+  }
+  if (report.verdict() != GrowthVerdict::flat) kept = std::max(kept, shortage->piled);
   return blame_for(*shortage, kept, is_on_host && balance && balance->resident ? balance->resident->bytes : 0);
 }
 
@@ -240,8 +248,9 @@ std::string to_string(const GrowthReport& report) {
   if (balance && !balance->resident && report.breakdown().live() == 0) return text + peak;  // it was never captured
   if (balance) {
     const std::string parts = to_string(report.breakdown());
-    return text + "\n  " + parts.substr(0, parts.find("; reserved")) + "\n" +
-           (balance->resident ? to_string(*balance->resident) : "") + peak;
+    text += "\n  " + parts.substr(0, parts.find("; reserved")) + "\n";
+    for (const detail::DeviceBalance& device : balance->devices) text += to_string(device);
+    return text + (balance->resident ? to_string(*balance->resident) : "") + peak;
   }
   return text + detail::text("\n  {}\n", report.breakdown()) + peak;
 }

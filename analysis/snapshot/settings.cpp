@@ -43,10 +43,13 @@ std::int64_t mebibytes_of(const ConfEntry& entry) {
   fail(conf_flag, "expected a whole number of MiB for {}, got \"{}\"", entry.key, legible(entry.value));
 }
 
-// These concern pinned host memory, locks and CUDA graphs, whose pools are named where a snapshot has any.
+// These concern pinned host memory, locks, addresses, errors and CUDA graphs, whose pools are named where a snapshot
+// has any. A fraction of the card is a limit, and a snapshot does not say how large its card is.
 bool moves_no_block(const ConfEntry& entry) {
   return entry.key.starts_with("pinned_") || entry.key.starts_with("release_lock_on_") ||
-         entry.key == "graph_capture_record_stream_reuse" || (entry.key == "backend" && entry.value == "native");
+         entry.key == "per_process_memory_fraction" || entry.key == "throw_on_cudamalloc_oom" ||
+         entry.key.starts_with("expandable_segments_reserve") || entry.key == "graph_capture_record_stream_reuse" ||
+         (entry.key == "backend" && entry.value == "native");
 }
 
 void apply_entry(const ConfEntry& entry, AllocatorSettings& settings) {
@@ -57,8 +60,8 @@ void apply_entry(const ConfEntry& entry, AllocatorSettings& settings) {
   } else if (entry.key == "large_segment_size_mb") {
     settings.large_segment_size_mb = mebibytes_of(entry);
   } else if (entry.key == "expandable_segments") {
-    settings.expandable_segments = entry.value == "True" || entry.value == "true";
-    if (settings.expandable_segments || entry.value == "False" || entry.value == "false") return;
+    settings.expandable_segments = entry.value == "True";
+    if (settings.expandable_segments || entry.value == "False") return;
     fail(conf_flag, "expected True or False for expandable_segments, got \"{}\"", legible(entry.value));
   } else if (!moves_no_block(entry)) {
     fail(conf_flag, "expected max_split_size_mb, large_segment_size_mb or expandable_segments, got \"{}\"",

@@ -67,11 +67,14 @@ std::string advice_for(Fix fix, Cause cause) {
       return "free what that call allocates, or try another release of its library. If it is a cache, lower its bound, "
              "or watch more steps to see it level off." +
              if_meant;
+    case Fix::search_device:
+      return "an extension or a library keeps memory of the device's allocator that no Python object owns. To get its "
+             "line, call torch.cuda.memory._record_memory_history(), and give the snapshot to `tallygrad snapshot`.";
     case Fix::search_own_heap: break;
   }
   return "a library or an extension keeps memory that no Python object owns, and no stack was found for it. It may "
          "have "
-         "an allocator of its own. Watch more steps, or on a GPU record a memory snapshot.";
+         "an allocator of its own. Watch more steps.";
 }
 
 }  // namespace

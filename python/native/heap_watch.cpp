@@ -171,6 +171,9 @@ void HeapWatch::put_piles_into(detail::Recording& recording, const detail::Look&
     pile.began_late = each.trend.began_late;
     pile.multiplies = 2 * each.blocks > each.trend.rises;
     pile.slows_down = each.slows_down;
+    pile.is_container = each.is_container;
+    // Its next move may be as far off as the run is long, and must be heard.
+    if (each.is_container && pile.rate >= detail::least_native_leak && windows_.is_open()) windows_.open_for(look.step);
     pile.is_objects = each.allocator == Allocator::python_objects;
   }
   has_piles_ = !piles.empty();

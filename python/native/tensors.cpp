@@ -10,6 +10,9 @@ using detail::Role;
 // A call into Python takes as long as walking this many plain objects.
 constexpr std::int64_t work_of_a_call = 60;
 
+// PyTorch's allocators of devices hand out multiples of 512 bytes.
+std::int64_t padding_of(std::int64_t bytes) { return -bytes & 511; }
+
 enum TensorField : std::uint8_t { own_storages, viewed_bytes, is_parameter, has_history, gradient, hooks, base };
 
 }  // namespace
@@ -31,7 +34,8 @@ std::int64_t Walk::add_storages(PathId path, nb::handle storages, Role role) {
     tally.shared += nb::cast<bool>(storage[int{storage_is_shared}]);
     if (storage[int{storage_device}].is_none()) continue;
     tally.device_bytes += bytes;
-    bytes_by_device[nb::cast<std::string>(storage[int{storage_device}])] += bytes;
+    tally.device_padding += padding_of(bytes);
+    bytes_by_device[nb::cast<std::string>(storage[int{storage_device}])][path] += bytes;
   }
   return added;
 }
@@ -51,6 +55,9 @@ bool Walk::skips(const Item& item) {
   const std::int64_t count = tally.tensors + tally.arrays;
   if (count <= always_read || count % one_in == 0 || tally.histories > 0 || !targets_.empty()) return false;
   tally += last_read_[item.path];
+  for (auto& [device, bytes] : bytes_by_device) {
+    if (bytes.contains(item.path)) bytes[item.path] += last_read_[item.path].device_bytes;
+  }
   blocks += 1 + last_read_[item.path].tensors;
   return true;
 }
@@ -100,6 +107,7 @@ void Walk::read_tensor(const Item& item) {
                              .tensors = 1,
                              .tensor_bytes = shown,
                              .device_bytes = path.tally.device_bytes > before.device_bytes ? shown : 0,
+                             .device_padding = path.tally.device_bytes > before.device_bytes ? padding_of(shown) : 0,
                              .shared = path.tally.shared - before.shared};
   }
   (role == Role::parameters        ? parts.parameters
@@ -108,6 +116,9 @@ void Walk::read_tensor(const Item& item) {
                                    : parts.other_tensors) += added;
   if (nb::cast<bool>(facts[int{has_history}]) && with_history_.insert(item.object.ptr())) add_history();
   account_for(nb::object(facts[int{base}]));
+  if (!item.object.type().is(host_.tensor_type)) {
+    for (const nb::handle inner : host_.reader.attr("wrapped_by")(item.object)) account_for(inner);
+  }
   reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}},
         nb::object(facts[int{gradient}]));
   reach(item.path, {Edge::attribute, {}, {.name = backward_hooks}}, nb::object(facts[int{hooks}]));

@@ -27,7 +27,7 @@ class Walk {
   Paths paths;
   Graphs graphs;
   MemoryBreakdown parts;
-  std::map<std::string, std::int64_t> bytes_by_device;
+  std::map<std::string, std::map<PathId, std::int64_t>> bytes_by_device;
   std::int64_t blocks = 0, tensors = 0;       // of those meters, which what has been walked explains
   std::int64_t work = 0;                      // in plain objects, or their like in time
   std::map<PathId, std::vector<Spot>> spots;  // besides each path's first

@@ -13,7 +13,6 @@
 #include "pause.h"
 #include "quiet.h"
 #include "tally/analysis/balance/names.h"
-#include "tally/engine/core/bytes.h"
 #include "tally/engine/core/fail.h"
 
 namespace tally::python {
@@ -240,8 +239,7 @@ Meters Watcher::read_meters() {
   meters.tensors = Py_REFCNT(host_.tensor_type.ptr());  // each holds a reference to its class
   if (meters.heap_used) *meters.heap_used -= run_.own_heap;
   if (meters.resident) *meters.resident -= run_.own_resident + peak_watch_.own_bytes() + heap_watch_.own_bytes();
-  if (const nb::object bytes = host_.reader.attr("cuda_bytes")(); !bytes.is_none())
-    meters.device = nb::cast<std::int64_t>(bytes);
+  add_to(meters, run_.devices = read_devices(host_));
   return meters;
 }
 
@@ -271,7 +269,7 @@ std::optional<std::int64_t> Watcher::walk_into(Look& look, bool is_final, nb::ha
     if (points.size() > 1 && across_the_page * (points.back().step - points.end()[-2].step) < look.step)
       points.pop_back();
     points.push_back({look.step, sample, walk.parts});
-    run_.bytes_by_device = walk.bytes_by_device;
+    run_.balances = balances_of(run_.devices, walk);
   }
   const std::int64_t work = walk.work;
 
@@ -408,8 +406,7 @@ detail::Account Watcher::account() {
   account.has_failed = !failure_.empty();
   if ((account.has_failed || run_.missed > 0 || run_.has_no_room) && account.charges.empty())
     account.judgement.verdict = GrowthVerdict::inconclusive;
-  for (const auto& [device, bytes] : run_.bytes_by_device)
-    account.judgement.notes.push_back(text("the script's tensors take {} on {}", format_bytes(bytes), device));
+  account.balance.devices = run_.balances;
   return account;
 }
 

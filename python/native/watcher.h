@@ -6,6 +6,7 @@
 
 #include "capture.h"
 #include "clock.h"
+#include "devices.h"
 #include "heap_watch.h"
 #include "line_tracer.h"
 #include "peak_watch.h"
@@ -62,7 +63,8 @@ class Watcher {
     bool has_news = false, has_no_room = false;
     std::int64_t missed = 0, retry_at = 0;  // captures in a row for which the other threads did not pause
     std::vector<detail::Account::Point> points = {};
-    std::map<std::string, std::int64_t> bytes_by_device = {};
+    Devices devices = {};  // as last read
+    std::vector<detail::DeviceBalance> balances = {};
   };
 
   void restart();

@@ -58,13 +58,17 @@ def is_compiling_test(torch: ModuleType) -> Callable[[], bool]:
 def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str) -> None:
     """Only the outermost of nested calls is an event."""
     call, is_compiling, is_tracing = getattr(owner, name), is_compiling_test(torch), torch._C._is_tracing
+    backward_id = torch._C._current_graph_task_id
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return call(*args, **kwargs)
         nesting = listener.nesting
         try:
-            if nesting.inside or is_tracing():
+            # A device's backward and DataParallel's replicas are inside another thread's call.
+            if nesting.inside or is_tracing() or backward_id() != -1:
+                return call(*args, **kwargs)
+            if kind == Event.MODULE and "_is_replica" in vars(args[0]):
                 return call(*args, **kwargs)
             if kind == Event.FETCH:
                 listener.note_fetcher(args[0])
@@ -144,6 +148,7 @@ calls = Calls()
 def install(torch: ModuleType, listener: Listener) -> None:
     mark_training(torch, listener)
     mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
+    mark(torch, listener, Event.BATCH, torch.cuda.CUDAGraph, "replay")  # which calls no module and no backward
     fetch = torch.utils.data._utils.fetch
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
         mark(torch, listener, Event.FETCH, fetcher, "fetch")

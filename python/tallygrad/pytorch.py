@@ -21,6 +21,14 @@ def numpy_type_of(array: object) -> Any:
     return next(each for each in reversed(type(array).__mro__) if each.__name__ == "ndarray")
 
 
+def statistic(module: object, name: str, index: int) -> int | None:
+    """A pluggable allocator keeps none, and raises."""
+    try:
+        return int(getattr(module, name)(index))
+    except (AttributeError, RuntimeError, AssertionError):
+        return None
+
+
 class Reader:
     def __init__(self, torch: ModuleType) -> None:
         self.torch = torch
@@ -36,8 +44,19 @@ class Reader:
         self.reads_saved_tensors = hasattr(torch._C._autograd.SavedTensor, "data")
         _native.set_compiler_switch(torch._C._dynamo.eval_frame.set_eval_frame)
 
+    def wrapped_by(self, tensor: Tensor) -> list[Tensor]:
+        """A DTensor's own storage has no memory, and the size of all ranks' shards."""
+        if not hasattr(type(tensor), "__tensor_flatten__"):
+            return []
+        with self.unhooked(), contextlib.suppress(Exception):  # it may be half made
+            inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+            return [each for each in inner if issubclass(type(each), self.tensor_type)]
+        return []
+
     def parts_of(self, tensor: Tensor) -> list[Tensor]:
         """The dense tensors that have its elements."""
+        if inner := self.wrapped_by(tensor):
+            return [part for each in inner for part in self.parts_of(each)]
         if tensor.layout is self.torch.strided:
             return [tensor]
         with self.torch._C._DisableTorchDispatch():
@@ -194,8 +213,22 @@ class Reader:
         node = self.node_of(tensor)
         return 0 if node is None else sum(each is not None for each, _ in node.next_functions)
 
-    def cuda_bytes(self) -> int | None:
-        cuda = self.torch.cuda
-        if not cuda.is_initialized():
-            return None
-        return sum(int(cuda.memory_allocated(index)) for index in range(cuda.device_count()))
+    def device_types(self) -> set[str]:
+        """None of this starts a device."""
+        accelerator = getattr(self.torch, "accelerator", None)
+        with contextlib.suppress(RuntimeError):  # an early release raises if there is none
+            if accelerator and (current := accelerator.current_accelerator()):
+                return {"cuda", current.type}
+        return {"cuda", "xpu"}
+
+    def read_devices(self) -> list[tuple[str, int, int | None]]:
+        """The name, allocated bytes and reserved bytes of each that has been started. It waits for none."""
+        found = []
+        for kind in sorted(self.device_types()):
+            module: Any = vars(self.torch).get(kind)
+            if not hasattr(module, "is_initialized") or not module.is_initialized():
+                continue
+            for index in range(module.device_count()):
+                if (allocated := statistic(module, "memory_allocated", index)) is not None:
+                    found.append((f"{kind}:{index}", allocated, statistic(module, "memory_reserved", index)))
+        return found

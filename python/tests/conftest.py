@@ -30,6 +30,22 @@ def python_with_libraries():
     python.close()
 
 
+@pytest.fixture(scope="session")
+def python_with_a_device():
+    import torch
+
+    if not hasattr(torch, "accelerator"):
+        pytest.skip("the stand-in needs PyTorch 2.6")
+    python = ForkedPython(*TORCH, "device.by_default")
+    yield python
+    python.close()
+
+
+@pytest.fixture
+def device_project(python_with_a_device, tmp_path):
+    return Project(python_with_a_device, tmp_path)
+
+
 @pytest.fixture
 def project(python_with_torch, tmp_path):
     return Project(python_with_torch, tmp_path)

@@ -1,7 +1,8 @@
-"""Tensors on a GPU. It needs no pytest: `python test_cuda.py` runs it too."""
+"""Tensors on a GPU, or with TALLY_DEVICE=gpu on the stand-in. It needs no pytest: `python test_cuda.py` runs it too."""
 
 import gc
 import json
+import os
 import tempfile
 import unittest
 from pathlib import Path
@@ -12,15 +13,26 @@ from harness import Project, Python, assert_found, script
 import tallygrad
 
 MIB = 2**20
+DEVICE = os.environ.get("TALLY_DEVICE", "cuda")
+# The start of each script, and of this one.
+SETUP = f"""\
+import sys, torch
+if {DEVICE!r} == "gpu":
+    sys.path.append({str(Path(__file__).parent.resolve())!r})
+    import device.standin
+DEVICE, gpu = {DEVICE!r}, getattr(torch, {DEVICE!r})
+"""
+exec(SETUP, {})
+gpu = getattr(torch, DEVICE)
 
 
-@unittest.skipUnless(torch.cuda.is_available(), "there is no GPU")
+@unittest.skipUnless(gpu.is_available(), "there is no GPU")
 class OnCuda(unittest.TestCase):
     def setUp(self):
         gc.collect()
         layers = torch.nn.Linear(256, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 1)
-        self.model = torch.nn.Sequential(*layers).cuda()
-        self.x = torch.randn(256, 256, device="cuda")
+        self.model = torch.nn.Sequential(*layers).to(DEVICE)
+        self.x = torch.randn(256, 256, device=DEVICE)
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.project = Project(Python(), Path(folder.name))
@@ -39,19 +51,19 @@ class OnCuda(unittest.TestCase):
         tallygrad.assert_no_growth(self.train)
 
     def test_a_summed_loss(self):
-        total = torch.zeros((), device="cuda")
+        total = torch.zeros((), device=DEVICE)
         report = tallygrad.check_growth(lambda: total.add_(self.train()))
         self.assertIn("total.add_", self.only_finding(report, "history").source)
 
     def test_the_rate_is_the_allocators(self):
         kept = []
         self.model(self.x)  # cuBLAS takes its workspace
-        before = torch.cuda.memory_allocated()
+        before = gpu.memory_allocated()
         report = tallygrad.check_growth(lambda: kept.append(self.model(self.x)), steps=30)
-        rate = (torch.cuda.memory_allocated() - before) / 30
+        rate = (gpu.memory_allocated() - before) / 30
         self.only_finding(report, "kept-graphs")
         self.assertAlmostEqual(json.loads(report.to_json())["per_step"]["tensor_bytes"] / rate, 1, delta=0.05)
-        self.assertIn("cuda:0", str(report))
+        self.assertIn(f"{DEVICE}:0", str(report))
 
     def test_a_pinned_view(self):
         kept = []
@@ -59,25 +71,39 @@ class OnCuda(unittest.TestCase):
         self.assertGreater(self.only_finding(report, "pinned-view").tensor_bytes, 25 * MIB)
 
     def test_memory_that_no_tensor_explains_is_seen_by_the_allocator(self):
-        blocks = []
-        try:
-            report = tallygrad.check_growth(lambda: blocks.append(torch.cuda.caching_allocator_alloc(MIB)))
-        finally:
-            for block in blocks:
-                torch.cuda.caching_allocator_delete(block)
+        report = tallygrad.check_growth(lambda: gpu.caching_allocator_alloc(MIB))
         self.only_finding(report, "foreign")
+        self.assertIn("on the device", str(report))
 
     def test_cache_is_no_leak(self):
         sizes = iter(range(20, 100, 2))
-        tallygrad.assert_no_growth(lambda: torch.empty(next(sizes) * MIB, dtype=torch.uint8, device="cuda").numel())
+        report = tallygrad.check_growth(
+            lambda: torch.empty(next(sizes) * MIB, dtype=torch.uint8, device=DEVICE).numel()
+        )
+        self.assertFalse(report.grows)
+        self.assertRegex(str(report), "cache or fragmentation.*expandable_segments")
+
+    def test_the_peak_is_the_allocators(self):
+        source = SETUP + script("""
+            net = nn.Sequential(nn.Linear(16, 4096), nn.Tanh(), nn.Linear(4096, 1)).to(DEVICE)
+            for x, _ in batches:
+                net(x.repeat(100, 1).to(DEVICE)).mean().backward()
+            print(gpu.max_memory_allocated(), file=open("most", "w"))
+        """)
+        report = self.project.watch(source).report
+        most = int((self.project.folder / "most").read_text())
+        self.assertAlmostEqual(report["peak_live_bytes"] / most, 1, delta=0.01)
+        (balance,) = report["devices"]
+        self.assertEqual((balance["name"], sum(balance["parts"].values())), (f"{DEVICE}:0", balance["bytes"]))
+        self.assertGreater(balance["parts"]["cache"], balance["parts"]["net"])
 
     def test_a_script_is_unharmed_and_its_leak_named(self):
-        source = script("""
-            model.cuda()
+        source = SETUP + script("""
+            model.to(DEVICE)
             total = 0
             for x, y in batches:
-                total += train(x.cuda(), y.cuda())  # stored
-                print(torch.cuda.memory_allocated())
+                total += train(x.to(DEVICE), y.to(DEVICE))  # stored
+                print(gpu.memory_allocated())
         """)
         assert_found(self.project.watch_unharmed(source), source, "history", "total")
 
@@ -86,17 +112,18 @@ class OnCuda(unittest.TestCase):
         self.project.watch_unharmed(source)
 
     def test_out_of_memory_is_explained(self):
-        source = script("""
-            model.cuda()
-            torch.cuda.set_per_process_memory_fraction(2**31 / torch.cuda.get_device_properties(0).total_memory)
+        source = SETUP + script("""
+            model.to(DEVICE)
+            gpu.set_per_process_memory_fraction(2**31 / gpu.get_device_properties(0).total_memory)
             hoard = []
             for x, y in batches * 2:
-                train(x.cuda(), y.cuda())
-                hoard.append(torch.empty(2**26, dtype=torch.uint8, device="cuda"))
+                train(x.to(DEVICE), y.to(DEVICE))
+                hoard.append(torch.empty(2**26, dtype=torch.uint8, device=DEVICE))
         """)
         run = self.project.watch(source)
         self.assertEqual(run.status, 1)
         self.assertIn("out of memory", run.own_err)
+        self.assertIn("A leak", run.said)
         self.assertIn("hoard", run.report["findings"][0]["holder"])
 
 

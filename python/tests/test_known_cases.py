@@ -76,7 +76,11 @@ def test_no_false_alarm(run_case, path):
     "path", [each for each in SCRIPTS if leaks(each) and each.stem not in BY_LUCK], ids=lambda path: path.stem
 )
 def test_verdict_cause_holder_and_line(run_case, path):
-    report, source = run_case(path, "leaky").report, path.read_text()
+    assert_right(run_case(path, "leaky").report, path)
+
+
+def assert_right(report, path):
+    source = path.read_text()
     assert report["verdict"] == ("ramps" if path.stem in RAMPS else "grows")
     found = sorted((each["line"], each["cause"]) for each in report["findings"])
     marked = zip(marked_lines(source, "# HOLDER"), re.findall(r"# HOLDER (\S+)", source), strict=True)

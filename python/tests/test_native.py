@@ -109,6 +109,13 @@ def test_a_leak_that_begins_between_windows(project, built):
     assert_named(project.watch(source), source, 5600)
 
 
+def test_a_vector_that_grows(project, built):
+    source = loop(built, "library().append(500)  # stored", rounds=10)
+    run = project.watch(source)
+    assert assert_found(run, source, "foreign")["native_stack"][0]["function"] == "append"
+    assert run.report["per_step"]["foreign_bytes"] == pytest.approx(4000, rel=0.1)
+
+
 def test_a_native_thread_has_its_function_and_no_line(project, built):
     source = loop(built, "library().work_in_a_thread(0, 1)")
     assert_named(project.watch(source), source, 1024)
@@ -175,6 +182,11 @@ def test_onednn_is_a_cache(project):
 )
 def test_the_hooks_do_no_harm(project, built, hazard):
     assert_flat(project.watch_unharmed(loop(built, hazard, "import tracemalloc; log = []")))
+
+
+def test_a_fork_that_waits_for_a_thread(fresh_project, built):
+    source = loop(built, "step == 5 and (os.fork() or os._exit(0))", "library().start_pool()")
+    assert fresh_project.watch(source).status == 0
 
 
 def test_a_library_can_still_be_unloaded(project, built):

@@ -5,7 +5,7 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 source "$(dirname "${BASH_SOURCE[0]}")/../support/expect.sh" "$folder/bundle/bin"
 
-expect 0 'Copy ' "$1" "-DFOLDER=$folder/bundle" "${@:2}"
+expect 0 '' "$1" "-DFOLDER=$folder/bundle" "${@:2}"
 search_paths=$(readelf -d "$folder"/bundle/{bin,lib}/* | grep -oP 'Library r(un)?path: \K.*')
 expect 0 '\$ORIGIN' echo "$search_paths"
 expect 1 '^$' grep -E '\[[]:]|::|:\]' <<<"$search_paths"

@@ -37,6 +37,22 @@ TEST_CASE("GPT-2 follows the CPU, with dropout and with checkpoints", "[device][
   }
 }
 
+TEST_CASE("will_it_fit predicts a real run's peak, but for the libraries' workspace", "[device][process-gpt2]") {
+  const auto step_on = [](Device device) {
+    nn::Sequential model(nn::Linear(8, 512), nn::Tanh(), nn::Linear(512, 1));
+    model.to(device);
+    return [=](std::int64_t batch) mutable { model(ones({batch, 8}, {.device = device})).mean().backward(); };
+  };
+  constexpr std::int64_t batch = 256, workspace = 33 << 20;
+  const std::int64_t predicted = will_it_fit(step_on(DeviceType::meta), 1 << 30, {.batch_size = batch}).peak.live();
+  const std::int64_t before = memory_breakdown().live();
+  auto step = step_on(tested_gpu());
+  const std::int64_t real = check_growth([&] { step(batch); }, {.steps = 12}).peak_live_bytes() - before;
+  WARN("predicted " << predicted << " B, and took " << real << " B");
+  CHECK(real >= predicted);
+  CHECK(real <= predicted + workspace);
+}
+
 TEST_CASE("GPT-2 follows the CPU with a key-value cache", "[device][process-gpt2]") {
   check_against_cpu(tested_gpu(), [&](const TensorOptions& options) {
     examples::Gpt2 model = placed(examples::Gpt2(little_gpt2), options);

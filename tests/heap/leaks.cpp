@@ -1,5 +1,6 @@
 // The heap, by stack: in the program's own containers, and in a library that is loaded while the loop runs.
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <tally/catch.h>
 #include <tally/tally.h>
@@ -117,6 +118,47 @@ TEST_CASE("a ring that was full before the check is flat, and hides no leak", "[
     library.call("work", 0, 1);  // calls
   });
   only_finding(report, "calls");
+}
+
+TEST_CASE("a mapping that is trimmed keeps its weight", "[kinds]") {
+  constexpr std::size_t part = 1 << 16;
+  const GrowthReport report = check_growth([&] {
+    void* pages = mmap(nullptr, 3 * part, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);  // maps
+    char* kept = static_cast<char*>(pages) + part;
+    munmap(pages, part);
+    munmap(kept + part, part);
+    std::fill_n(kept, part, 1);
+  });
+  only_finding(report, "maps");
+}
+
+TEST_CASE("malloc's total speaks for calls that no hook hears", "[windows]") {
+  auto* const take = reinterpret_cast<void* (*)(std::size_t)>(dlsym(RTLD_DEFAULT, "malloc"));
+  auto* const give_back = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "free"));
+  std::vector<void*> blocks(30);
+  std::size_t step = 0;
+  CHECK(check_growth([&] { blocks[step++] = take(100'000); }).grows());
+  std::ranges::for_each(blocks, give_back);
+
+  std::mt19937 random(1);
+  std::array<void*, 8> ring = {};
+  CHECK_NO_GROWTH([&] { give_back(std::exchange(ring[++step % ring.size()], std::malloc(random() % 100'000))); },
+                  {.steps = 300});
+  std::ranges::for_each(ring, give_back);
+}
+
+TEST_CASE("a block with a guard page is not read", "[harm]") {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* smaller = nullptr;
+  CHECK_NO_GROWTH([&] {
+    void* guarded = std::aligned_alloc(page, 2 * page);
+    mprotect(guarded, page, PROT_NONE);
+    std::free(smaller);
+    mprotect(guarded, page, PROT_READ | PROT_WRITE);
+    std::free(guarded);
+    smaller = std::malloc(page);
+  });
+  std::free(smaller);
 }
 
 TEST_CASE("a known cache is a note, until it is far beyond its bound", "[windows]") {

@@ -225,7 +225,11 @@ TEST_CASE("settings that our allocator lacks are named, once each", "[replay]") 
 }
 
 TEST_CASE("settings from a user are refused with the cause", "[replay]") {
-  CHECK(parse_alloc_conf(" expandable_segments : true, pinned_num_register_threads:8,").expandable_segments);
+  CHECK(parse_alloc_conf(" expandable_segments : True, pinned_num_register_threads:8,").expandable_segments);
+  CHECK(
+      parse_alloc_conf("per_process_memory_fraction:0.5,throw_on_cudamalloc_oom:True,expandable_segments_reserve:2") ==
+      AllocatorSettings());
+  CHECK_ERROR(parse_alloc_conf("expandable_segments:true"), "expected True or False");
   CHECK_ERROR(parse_alloc_conf("max_split_size_mb=128"), "expected NAME:VALUE");
   CHECK_ERROR(parse_alloc_conf("max_split_size_mb:128MB"),
               "a whole number of MiB for max_split_size_mb, got \"128MB\"");

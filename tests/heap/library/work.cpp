@@ -1,6 +1,8 @@
 // A library with a leak of each kind, which the tests of both front ends load while their loops run.
+#include <pthread.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -38,11 +40,32 @@ void work(int kind, int leaks) { make_workspace(kind, leaks != 0); }
 void work_in_a_thread(int kind, int leaks) { std::thread(make_workspace, kind, leaks != 0).join(); }
 void work_like_a_known_cache(std::size_t bytes) { dnnl::remember_kernel(bytes); }
 
+void append(std::size_t numbers) {
+  static auto& all = *new std::vector<std::size_t>;
+  for (std::size_t i = 0; i < numbers; ++i) all.push_back(all.size() * 2654435761);
+}
+
 // Keeps the last `most` blocks.
 void keep_recent(std::size_t bytes, std::size_t most) {
   static auto& recent = *new std::deque<std::vector<char>>;
   recent.emplace_back(bytes, 'x');
   while (recent.size() > most) recent.pop_front();
+}
+
+// A pool that is joined before each fork, as some BLAS libraries have.
+void start_pool() {
+  static std::thread* worker = nullptr;
+  static std::atomic<bool> stops = false;
+  worker = new std::thread([] {
+    while (!stops) std::this_thread::yield();
+    make_workspace(0, false);
+  });
+  pthread_atfork(
+      [] {
+        stops = true;
+        if (worker->joinable()) worker->join();
+      },
+      nullptr, nullptr);
 }
 
 void churn(int blocks) {

@@ -1,0 +1,7 @@
+"""Puts each new tensor on the stand-in, so that a script for the CPU runs there unchanged."""
+
+import torch
+
+from . import standin  # noqa: F401
+
+torch.set_default_device("gpu")

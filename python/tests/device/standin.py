@@ -1,0 +1,55 @@
+"""Registers the stand-in GPU of standin.cpp as "gpu", with the module torch.gpu. The first import compiles it."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import tempfile
+import types
+import zlib
+from pathlib import Path
+
+import torch
+
+SOURCE = Path(__file__).with_suffix(".cpp")
+
+
+def built():
+    stamp = zlib.crc32(SOURCE.read_bytes())
+    library = Path(tempfile.gettempdir(), f"standin-{os.getuid()}-{torch.__version__}-{stamp:x}.so")
+    if not library.exists():
+        home, partial = Path(torch.__file__).parent, library.with_suffix(f".{os.getpid()}")
+        abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}"
+        compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-shared", "-fPIC", abi, f"-I{home}/include"]
+        subprocess.run([*compiler, SOURCE, f"-L{home}/lib", "-lc10", "-ltorch_cpu", "-o", partial], check=True)
+        partial.rename(library)
+    return library
+
+
+library = ctypes.CDLL(str(built()))
+# The host's copies for each operation must leave no holes in its heap, since a GPU makes none. -3 is M_MMAP_THRESHOLD.
+ctypes.CDLL(None).mallopt(-3, 1 << 16)
+allocated, most_allocated, reserved, limit = (
+    ctypes.c_int64.in_dll(library, f"standin_{name}") for name in ("allocated", "most_allocated", "reserved", "limit")
+)
+module = types.ModuleType("gpu")
+vars(module).update(
+    is_available=lambda: True,
+    is_initialized=lambda: True,
+    current_device=lambda: 0,
+    device_count=lambda: 1,
+    _is_in_bad_fork=lambda: False,
+    manual_seed_all=lambda seed: None,
+    get_rng_state=lambda device=None: torch.get_rng_state(),
+    set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+    device=lambda index: contextlib.nullcontext(),
+    get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+    memory_allocated=lambda device=None: allocated.value,
+    max_memory_allocated=lambda device=None: most_allocated.value,
+    memory_reserved=lambda device=None: reserved.value,
+    caching_allocator_alloc=lambda size: library.standin_take(ctypes.c_int64(size)),
+    get_device_properties=lambda device=None: types.SimpleNamespace(total_memory=2**34),
+    set_per_process_memory_fraction=lambda part: setattr(limit, "value", int(part * 2**34)),
+)
+torch.utils.rename_privateuse1_backend("gpu")
+torch._register_device_module("gpu", module)
