@@ -116,9 +116,6 @@ void Walk::read_tensor(const Item& item) {
                                    : parts.other_tensors) += added;
   if (nb::cast<bool>(facts[int{has_history}]) && with_history_.insert(item.object.ptr())) add_history();
   account_for(nb::object(facts[int{base}]));
-  if (!item.object.type().is(host_.tensor_type)) {
-    for (const nb::handle inner : host_.reader.attr("wrapped_by")(item.object)) account_for(inner);
-  }
   reach(item.path, {Edge::attribute, {}, {Reference::Kind::gradient, item.object, grad}},
         nb::object(facts[int{gradient}]));
   reach(item.path, {Edge::attribute, {}, {.name = backward_hooks}}, nb::object(facts[int{hooks}]));
@@ -126,6 +123,7 @@ void Walk::read_tensor(const Item& item) {
   PyObject* attributes = dictionary_of(item.object.ptr());
   if (attributes && PyDict_GET_SIZE(attributes) == 0) blocks += visited_.insert(attributes);
   read_entries(item.path, {}, attributes);
+  read_slots(item.path, item.object.ptr(), types.of(item.object));
 }
 
 void Walk::read_array(const Item& item) {

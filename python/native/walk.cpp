@@ -191,6 +191,16 @@ bool Walk::read_like_the_last(PathId path, PyObject* object, const Type& type) {
   return true;
 }
 
+void Walk::read_slots(PathId path, PyObject* object, const Type& type) {
+  for (PyTypeObject* each = Py_TYPE(object); type.has_slots && each != type.base; each = each->tp_base) {
+    for (const PyMemberDef* member = each->tp_members; member && member->name; ++member) {
+      if (member->type != T_OBJECT_EX) continue;
+      reach(path, {Edge::attribute, type.type, {.name = nb::str(member->name)}},
+            *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + member->offset));
+    }
+  }
+}
+
 void Walk::read_attributes(PathId path, PyObject* object, Type& type) {
   if (PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyDict_CheckExact(object)) return;
   if (read_like_the_last(path, object, type)) return;
@@ -211,13 +221,7 @@ void Walk::read_attributes(PathId path, PyObject* object, Type& type) {
       type.attributes.push_back(nb::borrow(name));
     }
   }
-  for (PyTypeObject* each = Py_TYPE(object); type.has_slots && each != type.base; each = each->tp_base) {
-    for (const PyMemberDef* member = each->tp_members; member && member->name; ++member) {
-      if (member->type != T_OBJECT_EX) continue;
-      reach(path, {Edge::attribute, type.type, {.name = nb::str(member->name)}},
-            *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + member->offset));
-    }
-  }
+  read_slots(path, object, type);
   if (!std::exchange(type.is_reached, true)) reach(path, {.edge = Edge::part}, type.type);
 }
 

@@ -62,6 +62,7 @@ class Walk {
   void read_waiting();
   void read(const Item& item);
   void read_entries(PathId path, nb::handle scope, PyObject* dictionary);
+  void read_slots(PathId path, PyObject* object, const Type& type);
   void read_attributes(PathId path, PyObject* object, Type& type);
   bool read_like_the_last(PathId path, PyObject* object, const Type& type);
   void read_items(PathId path, PyObject* object, const Type& type);

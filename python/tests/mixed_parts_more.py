@@ -10,7 +10,7 @@ MORE_PRACTICES, MORE_LEAKS = [], []
 
 
 def leak(cause):
-    return lambda make: MORE_LEAKS.append(Leak(make, cause, "grows", True))
+    return lambda make: MORE_LEAKS.append(Leak(make, cause, "grows"))
 
 
 @MORE_PRACTICES.append

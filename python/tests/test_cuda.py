@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 import torch
-from harness import Project, Python, assert_found, script
+from harness import ForkedPython, Project, assert_found, script
 
 import tallygrad
 
@@ -28,6 +28,11 @@ gpu = getattr(torch, DEVICE)
 
 @unittest.skipUnless(gpu.is_available(), "there is no GPU")
 class OnCuda(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.python = ForkedPython("torch", "torch._dynamo")  # which has not started the device
+        cls.addClassCleanup(cls.python.close)
+
     def setUp(self):
         gc.collect()
         layers = torch.nn.Linear(256, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 1)
@@ -35,7 +40,7 @@ class OnCuda(unittest.TestCase):
         self.x = torch.randn(256, 256, device=DEVICE)
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
-        self.project = Project(Python(), Path(folder.name))
+        self.project = Project(self.python, Path(folder.name))
 
     def train(self):
         self.model.zero_grad()

@@ -53,3 +53,21 @@ vars(module).update(
 )
 torch.utils.rename_privateuse1_backend("gpu")
 torch._register_device_module("gpu", module)
+
+
+# Recurrent layers ask a device for these two, which the CPU does not have.
+def gru_cell(from_input, from_hidden, hidden, input_bias=0, hidden_bias=0):
+    ours, theirs = (from_input + input_bias).chunk(3, 1), (from_hidden + hidden_bias).chunk(3, 1)
+    reset, update = (ours[0] + theirs[0]).sigmoid(), (ours[1] + theirs[1]).sigmoid()
+    return (ours[2] + reset * theirs[2]).tanh().lerp(hidden, update), hidden.new_empty(0)
+
+
+def lstm_cell(from_input, from_hidden, cell, input_bias=0, hidden_bias=0):
+    enters, stays, new, leaves = (from_input + from_hidden + input_bias + hidden_bias).chunk(4, 1)
+    cell = stays.sigmoid() * cell + enters.sigmoid() * new.tanh()
+    return leaves.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+operations = torch.library.Library("aten", "IMPL", "AutogradPrivateUse1")
+operations.impl("_thnn_fused_gru_cell", gru_cell)
+operations.impl("_thnn_fused_lstm_cell", lstm_cell)
