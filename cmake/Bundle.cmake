@@ -26,6 +26,5 @@ carry(bin ${PROGRAMS})
 carry(lib ${LIBRARY} ${MODULE} ${needed})
 file(COPY ${SOURCE}/tests/cuda/check.sh DESTINATION ${FOLDER})
 file(COPY ${SOURCE}/bench/compare.py ${SOURCE}/bench/peer.py ${SOURCE}/bench/peer_models.py DESTINATION ${FOLDER}/bench)
-file(COPY ${SOURCE}/python/tests/test_cuda.py ${SOURCE}/python/tests/harness.py ${SOURCE}/python/tests/fork_server.py
-     DESTINATION ${FOLDER}/python/tests)
+file(COPY ${SOURCE}/python/tests/test_cuda.py ${SOURCE}/python/tests/harness.py DESTINATION ${FOLDER}/python/tests)
 execute_process(COMMAND git -C ${SOURCE} describe --always --dirty OUTPUT_FILE ${FOLDER}/commit ERROR_QUIET)

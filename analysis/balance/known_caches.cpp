@@ -25,17 +25,21 @@ constexpr std::array<KnownCache, 12> known_caches = {{
     {"/torch._inductor.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
 }};
 
-constexpr std::array<NativeCache, 6> native_caches = {{
+constexpr std::array<NativeCache, 7> native_caches = {{
+    // Its record of each block on a device, whose own meters speak for those.
+    {{"DeviceCachingAllocator", " in libc10_cuda"}, "PyTorch's allocator", nullptr, std::int64_t{4} << 30},
     {{"dnnl::", "dnnl_primitive", "ideep::"},
      "oneDNN's cache of kernels",
      "has an entry for each new shape, and stops at 1,024. Pad to a few shapes, or start the job with "
      "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16",
-     std::int64_t{2} << 30},
+     std::int64_t{2} << 30,
+     true},
     {{"cudnn_frontend::ExecutionPlanBuilder", "at::native::(anonymous namespace)::BenchmarkCache"},
      "cuDNN's cache of plans",
      "has an entry for each new shape, and stops at 10,000. Pad to a few shapes, or set "
      "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT",
-     std::int64_t{4} << 30},
+     std::int64_t{4} << 30,
+     true},
     {{"c10d::FlightRecorder", "c10d::NCCLTraceBuffer"},
      "torch.distributed's flight recorder",
      "keeps the last 2,000 collectives. TORCH_FR_BUFFER_SIZE=0 turns it off",

@@ -21,8 +21,9 @@ const KnownCache* known_cache_of(const Recording& recording, std::uint32_t holde
 struct NativeCache {
   std::array<const char*, 4> frames;  // its blocks are allocated under a function with one of these in its name
   const char* what;
-  const char* bound;        // and how to lower it
+  const char* bound;        // and how to lower it; null if it is not worth a note
   std::int64_t most_bytes;  // far more than it takes when it is full, so that more is a leak in the same library
+  bool is_of_shapes = false;
 };
 
 // `stack` has the names of all its functions. Each may return null.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tally/analysis/balance/known_caches.h"
+
 namespace tally::detail {
 
 double rate_of(std::span<const NativePile> piles) {
@@ -15,6 +17,10 @@ NativeLeaks find_native_leaks(const Recording& recording, std::span<const Rise> 
   constexpr std::int64_t several = 8;  // rises: a workspace is enlarged a few times
   std::vector<NativePile> piles = recording.piles, steady;
   NativeLeaks leaks = {.cached_a_step = excuse_known_caches(piles, notes)};
+  for (const NativePile& pile : recording.piles) {
+    const NativeCache* cache = native_cache_called(pile.cache);
+    if (cache && cache->is_of_shapes) leaks.shapes_a_step += pile.rate;
+  }
   // What a tensor gains in place hangs from blocks that are older than any window, so it seems to have no keeper.
   const bool tensors_swell =
       std::ranges::any_of(recording.holders, [](const Holder& each) { return each.capped_at > 0; }) ||

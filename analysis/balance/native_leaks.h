@@ -12,6 +12,7 @@ struct NativeLeaks {
   std::vector<NativePile> certain = {};
   std::vector<NativePile> possible = {};  // these are leaks only if the meters have a rise to explain
   double cached_a_step = 0;               // in known caches
+  double shapes_a_step = 0;               // the part in those that new shapes fill
 };
 
 NativeLeaks find_native_leaks(const Recording& recording, std::span<const Rise> rises, bool batches_grow,

@@ -124,7 +124,7 @@ struct Recording {
   bool collector_is_on = true;
   bool shows_saved_tensors = true;  // or else only the heap has what graphs have saved
   bool is_cut_short = false;        // the loop may have gone on, uncounted
-  std::optional<MemoryLimit> limit = {};
+  std::optional<MemoryLimit> limit = {}, device_limit = {};
   std::int64_t most_descriptors = 0;
   std::vector<Look> looks = {};
   std::vector<Holder> holders = {};

@@ -20,7 +20,7 @@ TALLY_RECORD(Copy, holder, store, items, bytes, step)
 TALLY_RECORD(NativePile, lines, library_line, native_stack, cache, rate, since, bytes, rises, began_late, multiplies,
              slows_down, is_container, is_objects)
 TALLY_RECORD(Recording, steps, backwards, collector_is_on, shows_saved_tensors, is_cut_short, limit, most_descriptors,
-             looks, holders, copies, piles, lost_at)
+             looks, holders, copies, piles, lost_at, device_limit)
 
 std::string to_json(const Recording& recording) { return as_json(recording); }
 

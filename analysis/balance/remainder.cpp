@@ -56,7 +56,8 @@ bool are_steady(std::vector<double> slopes) {
 }
 
 Climb climb_of(const Recording& recording, const Gauge& gauge) {
-  const std::span<const Look> looks = in_the_loop(recording);
+  std::span<const Look> looks = in_the_loop(recording);
+  while (!looks.empty() && !gauge(looks.front())) looks = looks.subspan(1);  // a device may be started late
   Floor floor;
   std::vector<std::int64_t> lows;
   std::vector<double> slopes;
@@ -250,7 +251,7 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const bool has_holes = resident.gain >= (holes.is_steady ? 1 : 8) * material_bytes &&
                          2 * holes.rate > resident.rate - heap.rate && 2 * heap.rate < resident.rate;
   // New shapes fill a cache, and leave holes and pages of code that no block accounts for.
-  const bool shapes_vary = batches_grow || 8 * native.cached_a_step > resident.rate;
+  const bool shapes_vary = batches_grow || 8 * native.shapes_a_step > resident.rate;
   if (has_holes) {
     Rise* pins = largest_that(rises, [](const Rise& rise) {
       return rise.gained.tensors + rise.gained.tensor_bytes + rise.gained.array_bytes > 0;

@@ -46,6 +46,7 @@ class ScriptJudge {
   std::set<std::string> unused_patterns_ = {tolerance_.ignored.begin(), tolerance_.ignored.end()};
   Verdict verdict_;
   double found_a_step_ = 0;  // on the host
+  double on_device_a_step_ = 0;
   bool ramps_ = false;
 };
 
@@ -241,6 +242,7 @@ void ScriptJudge::charge(const Rise& rise) {
   } else {
     count_growth(rise.since, rise.began_late, rise.bytes_a_step() - rise.a_step(rise.gained.device_bytes),
                  rise.bytes_a_step());
+    on_device_a_step_ += rise.a_step(rise.gained.on_device());
     const double data = rise.a_step(rise.gained.tensor_bytes + rise.gained.array_bytes);
     rates.tensor_bytes += data;
     rates.graph_nodes += rise.a_step(rise.gained.nodes);
@@ -261,6 +263,7 @@ void ScriptJudge::charge(const Remainder& rest) {
                 : Diagnosis{{.cause = rest.cause, .host_bytes = rest.bytes, .step = recording_.steps}, rest.fix};
   Finding& finding = diagnosis.finding;
   finding.holder = rest.holder;
+  if (!rest.is_on_host) on_device_a_step_ += rest.bytes_a_step;
   if (!rest.is_on_host) finding.tensor_bytes = finding.device_bytes = std::exchange(finding.host_bytes, 0);
   add({std::move(diagnosis), rest.bytes >= 32 * material_bytes});
 }
@@ -289,7 +292,7 @@ std::int64_t period_of(const std::vector<Rise>& guilty) {
   return std::max<std::int64_t>(std::llround(largest->period), 1);
 }
 
-std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_step) {
+std::optional<Forecast> forecast_of(const Recording& recording, double on_host, double on_device) {
   const auto look =
       std::find_if(recording.looks.rbegin(), recording.looks.rend(), [](auto& each) { return !each.is_last; });
   std::optional<Forecast> soonest;
@@ -300,8 +303,10 @@ std::optional<Forecast> forecast_of(const Recording& recording, double bytes_a_s
     if (!soonest || forecast.step < soonest->step) soonest = forecast;
   };
   if (look == recording.looks.rend()) return {};
-  if (const auto& limit = recording.limit; limit && bytes_a_step >= 1)
-    consider(text("{} {}", limit->name, format_bytes(limit->bytes)), limit->room, bytes_a_step);
+  for (const auto& [limit, rate] :
+       {std::pair(recording.limit, on_host), std::pair(recording.device_limit, on_device)}) {
+    if (limit && rate >= 1) consider(text("{} {}", limit->name, format_bytes(limit->bytes)), limit->room, rate);
+  }
   if (const double rate = descriptors_a_step(recording); rate > 0 && recording.most_descriptors > 0)
     consider(text("its limit of {} open descriptors", recording.most_descriptors),
              recording.most_descriptors - look->meters.descriptors.value_or(0), rate);
@@ -346,7 +351,7 @@ void ScriptJudge::judge_captures() {
   Balance& balance = verdict_.balance;
   balance.every = rest.empty() ? period_of(guilty_) : 1;
   balance.resident = resident_of(recording_, rises, guilty_, rest, native.cached_a_step);
-  if (!verdict_.charges.empty()) balance.forecast = forecast_of(recording_, found_a_step_);
+  if (!verdict_.charges.empty()) balance.forecast = forecast_of(recording_, found_a_step_, on_device_a_step_);
 }
 
 Verdict ScriptJudge::run() && {

@@ -16,8 +16,9 @@ double excuse_known_caches(std::vector<NativePile>& piles, std::vector<std::stri
   for (const auto& [name, sum] : sums) {
     const NativeCache* cache = native_cache_called(name);
     if (!cache || sum.bytes > cache->most_bytes) continue;
-    notes.push_back(text("{} has gained about {}, {} a step. It {}", cache->what, format_bytes(sum.bytes),
-                         format_bytes(sum.rate), cache->bound));
+    if (cache->bound)
+      notes.push_back(text("{} has gained about {}, {} a step. It {}", cache->what, format_bytes(sum.bytes),
+                           format_bytes(sum.rate), cache->bound));
     excused += sum.rate;
     std::erase_if(piles, [&](const NativePile& pile) { return pile.cache == cache->what; });
   }

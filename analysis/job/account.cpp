@@ -14,7 +14,7 @@ TALLY_RECORD(Finding, cause, lines, path, tensor_bytes, host_bytes, objects, fix
              library_line, line_is_a_guess, native_stack, device_bytes)
 TALLY_RECORD(Resident, bytes, peak_bytes, step, parts, since, rise, found, harmless, freed, unexplained)
 TALLY_RECORD(Forecast, limit, step, seconds)
-TALLY_RECORD(DeviceBalance, name, bytes, parts)
+TALLY_RECORD(DeviceBalance, name, bytes, parts, step)
 TALLY_RECORD(Balance, bytes_a_step, every, resident, forecast, process, devices)
 TALLY_RECORD(MemorySample, tensor_bytes, graph_nodes, objects, foreign_bytes)
 TALLY_RECORD(MemoryBreakdown, parameters, gradients, optimizer_state, other_tensors, saved_for_backward)

@@ -71,7 +71,7 @@ HeapPlace HeapRecord::freed(std::uintptr_t address, std::uintptr_t successor) {
   constexpr std::int64_t least_moved = 64, most_growth = 4;
   const std::optional<Block> block = blocks_.erase(address);
   if (!block) return 0;
-  if (block->bytes >= least_filled) fillings_.erase(address);
+  fillings_.erase(address);
   const Site& site = sites_[block->site];
   // A container that moves to a larger block keeps its place, though another line may have made it move.
   if (Block* next = successor && site.series != 0 && site.blocks <= 2 && block->bytes >= least_moved
@@ -95,6 +95,7 @@ bool HeapRecord::trimmed(std::uintptr_t address, std::int64_t bytes) {
   if (!whole || whole->bytes <= gone) return false;
   const Block rest = {whole->site, whole->birth, whole->bytes - gone};
   blocks_.erase(address);
+  fillings_.erase(address);
   blocks_.set(address + gone, rest);
   new_mappings_.push_back(address + gone);
   add_to(rest.site, -gone, 0);
@@ -133,7 +134,8 @@ void HeapRecord::weigh_mappings() {
 void HeapRecord::look_at_containers() {
   constexpr std::size_t most_containers = 16;
   for (const std::uintptr_t address : newly_moved_) {
-    if (const Block* block = blocks_.find(address); block && fillings_.size() < most_containers)
+    if (const Block* block = blocks_.find(address);
+        block && block->bytes >= least_filled && fillings_.size() < most_containers)
       fillings_.try_emplace(address, address, block->bytes);
   }
   newly_moved_.clear();

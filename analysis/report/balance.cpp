@@ -40,7 +40,7 @@ DeviceBalance balance_of_device(std::string name, std::vector<std::pair<std::str
 }
 
 std::string to_string(const DeviceBalance& device) {
-  return sum_in_words(device.name, device.bytes, device.parts) + "\n";
+  return sum_in_words(device.name, device.bytes, device.parts) + text(", at step {}\n", device.step);
 }
 
 std::string rate_in_words(double bytes_a_step, std::int64_t every) {

@@ -23,6 +23,7 @@ struct DeviceBalance {
   std::string name = {};
   std::int64_t bytes = 0;
   std::vector<std::pair<std::string, std::int64_t>> parts = {};  // which add up to `bytes`
+  std::int64_t step = 0;
 };
 // `holders` are the variables that reach its tensors. A meter that cannot be read is absent.
 DeviceBalance balance_of_device(std::string name, std::vector<std::pair<std::string, std::int64_t>> holders,

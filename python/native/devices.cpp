@@ -1,5 +1,7 @@
 #include "devices.h"
 
+#include <algorithm>
+
 namespace tally::python {
 
 Devices read_devices(Host& host) {
@@ -19,7 +21,15 @@ void add_to(detail::Meters& meters, const Devices& devices) {
   }
 }
 
-std::vector<detail::DeviceBalance> balances_of(Devices devices, Walk& walk) {
+std::optional<detail::MemoryLimit> limit_of_fullest(const Devices& devices, Host& host) {
+  const auto fullest = std::ranges::max_element(devices, {}, [](const auto& each) { return each.second.allocated; });
+  if (fullest == devices.end()) return {};
+  const auto bytes = nb::cast<std::int64_t>(host.reader.attr("capacity_of")(fullest->first));
+  if (bytes == 0) return {};
+  return detail::MemoryLimit{fullest->first + "'s", bytes, bytes - fullest->second.allocated.value_or(0)};
+}
+
+std::vector<detail::DeviceBalance> balances_of(Devices devices, Walk& walk, std::int64_t step) {
   for (const auto& each : walk.bytes_by_device) devices.try_emplace(each.first);
   std::vector<detail::DeviceBalance> balances;
   for (const auto& [name, meters] : devices) {
@@ -32,6 +42,7 @@ std::vector<detail::DeviceBalance> balances_of(Devices devices, Walk& walk) {
     }
     detail::DeviceBalance balance =
         detail::balance_of_device(name, {holders.begin(), holders.end()}, meters.allocated, meters.reserved);
+    balance.step = step;
     if (balance.bytes > 0) balances.push_back(std::move(balance));
   }
   return balances;

@@ -13,6 +13,7 @@ using Devices = std::map<std::string, DeviceMeters>;
 
 Devices read_devices(Host& host);
 void add_to(detail::Meters& meters, const Devices& devices);
-std::vector<detail::DeviceBalance> balances_of(Devices devices, Walk& walk);
+std::optional<detail::MemoryLimit> limit_of_fullest(const Devices& devices, Host& host);
+std::vector<detail::DeviceBalance> balances_of(Devices devices, Walk& walk, std::int64_t step);
 
 }  // namespace tally::python

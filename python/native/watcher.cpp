@@ -269,7 +269,7 @@ std::optional<std::int64_t> Watcher::walk_into(Look& look, bool is_final, nb::ha
     if (points.size() > 1 && across_the_page * (points.back().step - points.end()[-2].step) < look.step)
       points.pop_back();
     points.push_back({look.step, sample, walk.parts});
-    run_.balances = balances_of(run_.devices, walk);
+    run_.balances = balances_of(run_.devices, walk, look.step);
   }
   const std::int64_t work = walk.work;
 
@@ -320,6 +320,7 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   detail::Schedule::Outcome outcome = {.work = *work};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) {
     recording.limit = detail::nearest_limit();
+    recording.device_limit = limit_of_fullest(run_.devices, host_);
     recording.most_descriptors = sysconf(_SC_OPEN_MAX);
   }
 

@@ -148,7 +148,7 @@ calls = Calls()
 def install(torch: ModuleType, listener: Listener) -> None:
     mark_training(torch, listener)
     mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
-    mark(torch, listener, Event.BATCH, torch.cuda.CUDAGraph, "replay")  # which calls no module and no backward
+    mark(torch, listener, Event.MODULE, torch.cuda.CUDAGraph, "replay")  # a graph stands for the modules in it
     fetch = torch.utils.data._utils.fetch
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
         mark(torch, listener, Event.FETCH, fetcher, "fetch")

@@ -1,4 +1,7 @@
-"""Reads PyTorch's objects for the native walk, without changing them or running any of the script's code."""
+"""Reads PyTorch's objects for the native walk, without changing them.
+
+It runs none of the script's code, but for a tensor subclass's `__tensor_flatten__`.
+"""
 
 import contextlib
 import mmap
@@ -64,6 +67,8 @@ class Reader:
 
     def storages_of(self, tensor: Tensor) -> list[Storage]:
         """Empty for a meta tensor, and for one that has no plain memory."""
+        if inner := self.wrapped_by(tensor):
+            return [storage for each in inner for storage in self.storages_of(each)]
         with self.unhooked():
             try:
                 storages = [part.untyped_storage() for part in self.parts_of(tensor)]
@@ -214,12 +219,10 @@ class Reader:
         return 0 if node is None else sum(each is not None for each, _ in node.next_functions)
 
     def device_types(self) -> set[str]:
-        """None of this starts a device."""
-        accelerator = getattr(self.torch, "accelerator", None)
-        with contextlib.suppress(RuntimeError):  # an early release raises if there is none
-            if accelerator and (current := accelerator.current_accelerator()):
-                return {"cuda", current.type}
-        return {"cuda", "xpu"}
+        """Before PyTorch 2.7, to ask for the accelerator starts its driver, which a forked child then cannot use."""
+        if self.torch.__version__ >= "2.7" and (current := self.torch.accelerator.current_accelerator()):
+            return {"cuda", current.type}
+        return {"cuda", "xpu", self.torch._C._get_privateuse1_backend_name()}
 
     def read_devices(self) -> list[tuple[str, int, int | None]]:
         """The name, allocated bytes and reserved bytes of each that has been started. It waits for none."""
@@ -232,3 +235,11 @@ class Reader:
                 if (allocated := statistic(module, "memory_allocated", index)) is not None:
                     found.append((f"{kind}:{index}", allocated, statistic(module, "memory_reserved", index)))
         return found
+
+    def capacity_of(self, device: str) -> int:
+        """Of one that has been started, or 0."""
+        kind, index = device.split(":")
+        try:
+            return int(vars(self.torch)[kind].get_device_properties(int(index)).total_memory)
+        except (AttributeError, RuntimeError, AssertionError):
+            return 0

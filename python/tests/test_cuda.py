@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 import torch
-from harness import ForkedPython, Project, assert_found, script
+from harness import ForkedPython, Project, Python, assert_found, script
 
 import tallygrad
 
@@ -30,8 +30,9 @@ gpu = getattr(torch, DEVICE)
 class OnCuda(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.python = ForkedPython("torch", "torch._dynamo")  # which has not started the device
-        cls.addClassCleanup(cls.python.close)
+        # Forks save time, but a child cannot use CUDA if any import has started it.
+        cls.python = Python() if DEVICE == "cuda" else ForkedPython("torch", "torch._dynamo")
+        cls.addClassCleanup(getattr(cls.python, "close", lambda: None))
 
     def setUp(self):
         gc.collect()
@@ -114,7 +115,8 @@ class OnCuda(unittest.TestCase):
 
     def test_a_script_on_the_cpu_does_not_start_cuda(self):
         source = script("for x, _ in batches:\n    model(x)\nprint(torch.cuda.is_initialized())")
-        self.project.watch_unharmed(source)
+        child = "if not os.fork():\n    torch.ones(1, device=DEVICE)\n    os._exit(0)\nprint(os.wait()[1])\n"
+        self.project.watch_unharmed(SETUP + source + "sys.stdout.flush()\n" + child)
 
     def test_out_of_memory_is_explained(self):
         source = SETUP + script("""

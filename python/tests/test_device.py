@@ -118,15 +118,39 @@ def test_a_replayed_graph(device_project):
     source = script("""
         for x, y in batches[:4]:
             train(x, y)
-        kept = []
+        class Graph:
+            replay = torch.cuda.CUDAGraph.replay
+        kept, graphs = [], [Graph() for _ in range(12)]
         for _ in range(200):
-            torch.cuda.CUDAGraph.replay(None)
+            for graph in graphs:
+                graph.replay()
             kept.append(x.clone())  # stored
     """)
     device_project.write(source)
     run = device_project.run("start.py", "watch", "--json", "r.json", "train.py")
     run.json_file = device_project.folder / "r.json"
     assert_found(run, source, "kept-tensors", "kept")
+    assert 200 <= run.report["steps"] <= 204
+
+
+def test_a_device_that_starts_late(project, python_with_a_device):
+    source = script(f"""
+        sys.path.append({str(Path(__file__).parent)!r})
+        import device.standin
+        for step, (x, y) in enumerate(batches * 2):
+            train(x, y)
+            step > 10 and torch.gpu.caching_allocator_alloc(2**20)
+    """)
+    assert_found(project.watch(source), source, "foreign")
+
+
+def test_cudas_allocator_calls_the_profiler_through_slots():
+    library = Path(torch.__file__).with_name("lib") / "libc10_cuda.so"
+    if not library.exists():
+        pytest.skip("this PyTorch is for the CPU alone")
+    slots = subprocess.check_output(["readelf", "-rW", library], text=True)
+    assert "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE" in slots
+    assert "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE" in slots
 
 
 @pytest.mark.parametrize("log", ["pass", "log.append(loss.detach())"])
@@ -141,6 +165,8 @@ def test_a_log_hides_no_leak_of_the_allocators(device_project, log):
     run = device_project.watch(source)
     assert assert_found(run, source, "foreign")["host_bytes"] == 0
     assert run.report["per_step"]["bytes"] == pytest.approx(65536, rel=0.01)
+    assert run.report["forecast"]["limit"] == "gpu:0's 16 GiB"
+    assert run.report["forecast"]["step"] == pytest.approx(2**34 / 65536, rel=0.01)
 
 
 def test_logged_scalars_take_a_block_each_and_are_no_leak(device_project):

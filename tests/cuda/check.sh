@@ -108,12 +108,12 @@ scenarios 90 "${scenarios[@]:0:5}"
 lacks_watcher= lacks_pytorch=
 if [[ ! -d python/site/tallygrad ]]; then
   lacks_watcher="a bundle with the watcher"
-elif ! attempt 2 "$python" -c 'import tallygrad._native'; then
-  fail "loading the watcher" "$trouble. The bundle has $(ls python/site/tallygrad | grep '^_native.*so'); set PYTHON to that version"
+elif ! ask "$python" -c 'import tallygrad._native'; then
+  fail "loading the watcher" "the bundle has $(ls python/site/tallygrad | grep '^_native.*so'); set PYTHON to that version"
   lacks_watcher="a watcher that loads"
 fi
 if [[ -z $no_gpu ]]; then
-  attempt 18 "$python" -c 'import importlib.util, sys
+  attempt 20 "$python" -c 'import importlib.util, sys
 if not importlib.util.find_spec("torch"): sys.exit(77)
 import torch
 sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU" if torch.version.cuda else 77)'

@@ -29,7 +29,7 @@ namespace {
 constexpr auto gpu = c10::DeviceType::PrivateUse1;
 
 // A freed block serves only requests of its own size, so new sizes fragment the cache.
-class Allocator final : public c10::Allocator {
+class DeviceCachingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t asked) override {
     void* data = asked > 0 ? take(static_cast<std::int64_t>((asked + 511) / 512 * 512)) : nullptr;
@@ -75,6 +75,9 @@ class Allocator final : public c10::Allocator {
       TORCH_CHECK(pages != MAP_FAILED && std::fclose(file) == 0, "no room for the stand-in's memory");
       return static_cast<char*>(pages);
     }();
+    // CUDA's allocator has a record of each block on the host, to which no tensor points.
+    static auto& records = *new std::map<void*, std::array<char, 160>>;
+    records[next] = {};
     standin_reserved += bytes;
     return std::exchange(next, next + sizeof(Header) + bytes);
   }
@@ -161,4 +164,4 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromB
 }  // namespace
 
 // As torch.cuda.caching_allocator_alloc: memory that no tensor has.
-extern "C" void* standin_take(std::int64_t bytes) { return Allocator::take(bytes); }
+extern "C" void* standin_take(std::int64_t bytes) { return DeviceCachingAllocator::take(bytes); }

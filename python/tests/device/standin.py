@@ -35,7 +35,7 @@ allocated, most_allocated, reserved, limit = (
 module = types.ModuleType("gpu")
 vars(module).update(
     is_available=lambda: True,
-    is_initialized=lambda: True,
+    is_initialized=lambda: reserved.value > 0,
     current_device=lambda: 0,
     device_count=lambda: 1,
     _is_in_bad_fork=lambda: False,
