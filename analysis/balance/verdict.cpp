@@ -149,6 +149,7 @@ void ScriptJudge::add_collected_cycles(std::vector<Remainder>& rest) {
     const Tally held = recording_.all_under(id, top.step);
     const bool matters = held.tensor_bytes + held.array_bytes >= size_of_a_log * top.tally.count ||
                          held.bytes() >= (has_native ? worth_a_note : material_bytes);
+    verdict_.has_rising_cycles |= !matters && held.bytes() >= worth_a_note && top.step == recording_.looks.back().step;
     if (!matters || std::ranges::count_if(holder.points, has_some) < 2) continue;
     const Rise rise = {.holder = id, .state = Rise::State::let_go, .step = top.step, .gained = held, .held = held};
     if (top.tally.count < fewest_rises || is_ignored(diagnosis_of(recording_, rise, false).finding.holder, id))

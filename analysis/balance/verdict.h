@@ -23,6 +23,7 @@ struct Verdict {
   std::vector<Charge> charges = {};
   Balance balance = {};
   std::vector<Rise> suspects = {};  // the charged, and those that would be if they went on rising
+  bool has_rising_cycles = false;   // which are as yet too small to matter
 };
 
 Verdict judge(const Recording& recording, const Tolerance& tolerance);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <mutex>
 
 #include "tally/analysis/process/allocator_slots.h"
@@ -50,6 +51,16 @@ void tell_records(const auto& tell) {
       each.listening = Listening::no;
     }
   }
+}
+
+void take_birth(std::uintptr_t address, std::uintptr_t caller) {
+  const Addresses stack = stack_from(caller);  // with no lock, since the unwinder may take the loader's
+  tell_records([&](HeapRecord& record, bool /*is_open*/) {
+    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> guard(&is_describing,
+                                                                                 [](auto* flag) { *flag = false; });
+    is_describing = true;
+    record.describe(address, {stack, heap_context.load()->describe()});
+  });
 }
 
 void fill_filter() {
@@ -98,11 +109,15 @@ void HeapCall::frees(void* block, std::size_t unmapped) {
   const bool has_size = allocator_ == Allocator::heap;
   if (heap_thread.booked && has_size) *heap_thread.booked -= size();
   const std::uintptr_t successor = has_size ? std::exchange(heap_thread.last_block, 0) : 0;
+  bool wants_birth = false;
   tell_records([&](HeapRecord& record, bool is_open) {
     if (record.trimmed(address, static_cast<std::int64_t>(unmapped))) return;
-    if (const HeapPlace place = record.freed(address, successor)) return void(inherited_ = place);
-    if (is_open && has_size && inside_.before() == PassedOver::nothing) record.freed_older(size());
+    const HeapPlace place = record.freed(address, successor);
+    wants_birth |= record.wants_birth_of(successor);
+    if (place != 0) inherited_ = place;
+    if (place == 0 && is_open && has_size && inside_.before() == PassedOver::nothing) record.freed_older(size());
   });
+  if (wants_birth) take_birth(successor, caller_);
 }
 
 void* HeapCall::allocated(void* block, std::size_t bytes) {
@@ -127,13 +142,7 @@ void* HeapCall::allocated(void* block, std::size_t bytes) {
       is_spent |= is_open && record.is_spent();
     });
     if (is_spent) rest_if_all_are_spent();
-    if (!wants_birth) return block;
-    const Addresses stack = stack_from(caller_);  // with no lock, since the unwinder may take the loader's
-    tell_records([&](HeapRecord& record, bool /*is_open*/) {
-      is_describing = true;
-      record.describe(address, {stack, context.describe()});
-      is_describing = false;
-    });
+    if (wants_birth) take_birth(address, caller_);
   } catch (const std::bad_alloc&) {  // the block goes unrecorded
   }
   return block;

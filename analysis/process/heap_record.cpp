@@ -81,6 +81,7 @@ HeapPlace HeapRecord::freed(std::uintptr_t address, std::uintptr_t successor) {
       next->bytes <= most_growth * block->bytes && begin_alike(address, successor)) {
     add_to(std::exchange(next->site, block->site), -next->bytes, -1);
     add_to(block->site, next->bytes, 1);
+    if (!places_are_stacks_) undescribed_ = successor;
     if (next->bytes >= least_filled) newly_moved_.push_back(successor);
   } else if (site.first_step == site.last_step && site.last_step + 1 < steps_) {
     freed_older(block->bytes);

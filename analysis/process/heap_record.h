@@ -57,6 +57,10 @@ class HeapRecord {
   void describe(std::uintptr_t address, const Birth& birth);
   // Returns the block's place, or 0 if it has none. `successor` is the block that this thread has just allocated.
   HeapPlace freed(std::uintptr_t address, std::uintptr_t successor = 0);
+  // After that: whether the successor has joined a suspect, and so needs a birth.
+  bool wants_birth_of(std::uintptr_t successor) {
+    return std::exchange(undescribed_, 0) == successor && successor != 0;
+  }
   // Returns false unless the mapping goes on after those bytes.
   bool trimmed(std::uintptr_t address, std::int64_t bytes);
   void freed_older(std::int64_t bytes);
@@ -118,6 +122,7 @@ class HeapRecord {
   };
   std::array<Released, 64> released_ = {};
   std::uint64_t changed_sizes_ = 0;
+  std::uintptr_t undescribed_ = 0;
   std::int64_t steps_ = 0, bytes_ = 0, allocations_ = 0, step_began_at_ = 0, resumed_at_ = 0;
 };
 

@@ -317,7 +317,7 @@ void Watcher::capture(bool is_final, bool is_last, nb::handle frames) {
   if (!work && tolerance_.is_strict) throw std::bad_alloc();  // a check that could not look must not pass
   run_.has_no_room = !work;
   if (!work) return void(run_.retry_at = steps() + steps() / 4);
-  detail::Schedule::Outcome outcome = {.work = *work};
+  detail::Schedule::Outcome outcome = {.work = *work, .is_rising_afar = run_.verdict.has_rising_cycles};
   if (!is_last && run_.verdict.judgement.verdict == GrowthVerdict::grows) {
     recording.limit = detail::nearest_limit();
     recording.device_limit = limit_of_fullest(run_.devices, host_);
