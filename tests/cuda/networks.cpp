@@ -41,7 +41,10 @@ TEST_CASE("will_it_fit predicts a real run's peak, but for the libraries' worksp
   const auto step_on = [](Device device) {
     nn::Sequential model(nn::Linear(8, 512), nn::Tanh(), nn::Linear(512, 1));
     model.to(device);
-    return [=](std::int64_t batch) mutable { model(ones({batch, 8}, {.device = device})).mean().backward(); };
+    return [=](std::int64_t batch) mutable {
+      model.zero_grad();
+      model(ones({batch, 8}, {.device = device})).mean().backward();
+    };
   };
   constexpr std::int64_t batch = 256, workspace = 33 << 20;
   const std::int64_t predicted = will_it_fit(step_on(DeviceType::meta), 1 << 30, {.batch_size = batch}).peak.live();
