@@ -56,7 +56,7 @@ HeapWatch::HeapWatch(Host& host, bool is_strict)
 bool HeapWatch::has_unknown_keepers(std::span<const HeapPile> piles) const {
   double rate = 0;
   for (const HeapPile& pile : piles) rate += keepers_.contains(pile.place) ? 0 : pile.trend.rate;
-  return rate > (seeks_lost_ ? 0 : least_followed);
+  return rate > least_followed || (seeks_lost_ && !piles.empty());
 }
 
 bool HeapWatch::end_step() {
@@ -136,6 +136,7 @@ void HeapWatch::put_piles_into(detail::Recording& recording, const detail::Look&
     for (const HeapPile& pile : piles) {
       const auto keeper = found.find(pile.place);
       keepers_.try_emplace(pile.place, keeper != found.end() ? keeper->second : Keeper::python);
+      if (keeper != found.end() && keeper->second == Keeper::c_code) keepers_[pile.place] = Keeper::c_code;
       if (keepers_[pile.place] >= Keeper::c_code) windows_.excuse(pile.place);
     }
   }

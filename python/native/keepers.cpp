@@ -122,8 +122,12 @@ class Marking {
       bytes[block.place][static_cast<std::size_t>(block.keeper)] += block.bytes;
     }
     std::map<detail::HeapPlace, Keeper> found;
-    for (const auto& [place, sums] : bytes)
-      found[place] = static_cast<Keeper>(std::ranges::max_element(sums) - sums.begin());
+    for (const auto& [place, sums] : bytes) {
+      // One line may make both objects that are kept and objects that are lost.
+      const auto most = static_cast<Keeper>(std::ranges::max_element(sums) - sums.begin());
+      const bool loses_some = 8 * sums[std::size_t(Keeper::c_code)] > sums[std::size_t(Keeper::python)];
+      found[place] = most == Keeper::python && loses_some ? Keeper::c_code : most;
+    }
     return found;
   }
 
