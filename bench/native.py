@@ -60,7 +60,7 @@ def leaky_job(library: str, kind: int) -> None:
     work = ctypes.CDLL(library).work
     model, loss = WORKLOADS["mlp"][0]()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    for _ in range(3000):
+    for _ in range(1000):
         optimizer.zero_grad()
         loss().backward()
         work(kind, 1)

@@ -77,7 +77,7 @@ Dwarf_Word number_of(Dwarf_Die entry, unsigned name) {
 
 std::string demangled(const char* name) {
   if (!name || !std::string_view(name).starts_with("_Z")) return name ? name : "";  // "f" would be read as float
-  const std::string symbol(name, 0, std::string_view(name).find(".llvm."));  // a suffix that the demangler refuses
+  const std::string symbol(name, std::min(std::strlen(name), std::string_view(name).find(".llvm.")));  // no part of it
   const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
                                                      std::free);
   return plain ? plain.get() : name;

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <span>
+#include <tuple>
 
 #include "tally/analysis/growth/floor.h"
 #include "tally/analysis/process/filling.h"
@@ -22,7 +23,7 @@ enum class Allocator : std::uint8_t { heap, mapping, python_buffers, python_obje
 struct Birth {
   Addresses stack = {};
   std::uint32_t context = 0;
-  auto operator<=>(const Birth&) const = default;
+  bool operator<(const Birth& other) const { return std::tie(stack, context) < std::tie(other.stack, other.context); }
 };
 
 // A place whose blocks pile up.
