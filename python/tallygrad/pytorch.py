@@ -5,10 +5,12 @@ It runs none of the script's code, but for a tensor subclass's `__tensor_flatten
 
 import contextlib
 import mmap
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from . import _native
+from .sources import is_for_the_script
 
 Tensor = Any
 Node = Any
@@ -24,11 +26,13 @@ def numpy_type_of(array: object) -> Any:
     return next(each for each in reversed(type(array).__mro__) if each.__name__ == "ndarray")
 
 
-def statistic(module: object, name: str, index: int) -> int | None:
-    """A pluggable allocator keeps none, and raises."""
+def statistic(read: Callable[[], Any]) -> int | None:
+    """A pluggable allocator keeps none, and each kind of device raises in its own way."""
     try:
-        return int(getattr(module, name)(index))
-    except (AttributeError, RuntimeError, AssertionError):
+        return int(read())
+    except Exception as error:
+        if is_for_the_script(error, error.__traceback__):
+            raise
         return None
 
 
@@ -231,15 +235,17 @@ class Reader:
             module: Any = vars(self.torch).get(kind)
             if not hasattr(module, "is_initialized") or not module.is_initialized():
                 continue
-            for index in range(module.device_count()):
-                if (allocated := statistic(module, "memory_allocated", index)) is not None:
-                    found.append((f"{kind}:{index}", allocated, statistic(module, "memory_reserved", index)))
+            found += [each for index in range(module.device_count()) if (each := self.read_device(kind, index))]
         return found
+
+    def read_device(self, kind: str, index: int) -> tuple[str, int, int | None] | None:
+        module = vars(self.torch)[kind]
+        allocated = statistic(lambda: module.memory_allocated(index))
+        if allocated is None:
+            return None
+        return f"{kind}:{index}", allocated, statistic(lambda: module.memory_reserved(index))
 
     def capacity_of(self, device: str) -> int:
         """Of one that has been started, or 0."""
         kind, index = device.split(":")
-        try:
-            return int(vars(self.torch)[kind].get_device_properties(int(index)).total_memory)
-        except (AttributeError, RuntimeError, AssertionError):
-            return 0
+        return statistic(lambda: vars(self.torch)[kind].get_device_properties(int(index)).total_memory) or 0

@@ -190,6 +190,16 @@ def test_an_allocator_that_keeps_no_statistics(device_project):
     assert run.report["devices"][0]["parts"]["kept"] > 38 * 24 * 128 * 4  # what the graphs have saved
 
 
+def test_a_device_that_does_not_tell_its_size(device_project):
+    source = script("""
+        torch.gpu.get_device_properties = lambda index: {}[index]
+        kept = []
+        for x, _ in batches:
+            kept.append(model(x))  # stored
+    """)
+    assert_found(device_project.watch_unharmed(source), source, "kept-graphs", "kept")
+
+
 def test_a_leak_on_the_host_is_not_blamed_for_a_full_device(device_project):
     source = script("""
         torch.gpu.set_per_process_memory_fraction(1 / 512)
