@@ -264,7 +264,8 @@ std::vector<Remainder> settle_meters(const Recording& recording, std::vector<Ris
   const Tally& last = in_the_loop(recording).back().reached;
   const auto held_or_free = [](const Look& look) { return on_host(look.reached) + look.meters.heap_free.value_or(0); };
   const Climb in_use = rest_of(climb_beyond(recording, &Meters::resident, held_or_free), far, 0);
-  const bool by_resident = !has_holes &&
+  // So may a device's memory, where it shares the host's.
+  const bool by_resident = resident.rate > 2 * (on_device + device.rate) && !has_holes &&
                            std::min(resident.gain, in_use.gain) >=
                                material_bytes + last.tensor_bytes + last.array_bytes - last.device_bytes &&
                            2 * resident.rate > held && !shapes_vary &&
