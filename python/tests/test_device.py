@@ -15,12 +15,8 @@ from harness import ENVIRONMENT, assert_flat, assert_found, marked_lines, script
 from test_known_cases import BY_LUCK, LARGE, ON_PURPOSE, SCRIPTS, assert_right, imports, leaks
 from test_peak import ATTENTION, MIB, NETWORKS
 
-NEED_THE_HOST = {
-    "numpy_view",
-    "once_an_epoch",
-    "sparse_grad",
-    "worker_shared_batches",
-}  # views, workers, sparse tensors
+# Arrays that view a tensor, workers, and operations that the stand-in lacks.
+NEED_THE_HOST = {"numpy_view", "predictions", "once_an_epoch", "worker_shared_batches", "sparse_grad", "per_rollout"}
 CASES = [
     each
     for each in SCRIPTS
@@ -40,7 +36,8 @@ def test_the_tests_for_a_gpu(python_with_a_device):
 def test_a_known_case(device_project, path):
     if leaks(path):
         assert_right(device_project.run_watched(path, "leaky").report, path)
-    assert_flat(device_project.run_watched(path, "fixed"))
+    run = device_project.run_watched(path, "fixed")
+    assert (run.status, run.report["grows"]) == (0, False)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TALLY_DEVICE_LOOPS", 6))))
