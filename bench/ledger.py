@@ -12,14 +12,34 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from compare import print_table
 from watch import ENVIRONMENT, WORKLOADS
 
 
+def step_time(loss: Callable[[], Any], optimizer: Any) -> float:
+    start = time.process_time()
+    optimizer.zero_grad()
+    loss().backward()
+    optimizer.step()
+    return time.process_time() - start
+
+
+def cost_in_turns(seconds: Callable[[bool], float], turns: int) -> list[str]:
+    """A step's milliseconds without something, and what that adds.
+
+    With and without take short turns in one process, so that a machine's slow spells fall on both.
+    """
+    pairs = [{side: seconds(side) for side in (turn % 2 == 0, turn % 2 == 1)} for turn in range(turns)]
+    low, middle, high = statistics.quantiles(100 * (pair[True] / pair[False] - 1) for pair in pairs)
+    alone = 1000 * statistics.median(pair[False] for pair in pairs)
+    return [f"{alone:.2f}", f"{middle:.1f}% ({low:.1f} to {high:.1f})"]
+
+
 def step_overhead(name: str, optimizer_name: str, steps: int, turns: int) -> list[str | float]:
-    """With and without take short turns in one process, so that a machine's slow spells fall on both."""
     import torch
 
     from tallygrad import _native, clocks, pytorch, sources
@@ -34,20 +54,11 @@ def step_overhead(name: str, optimizer_name: str, steps: int, turns: int) -> lis
         listener.enter, listener.leave = watcher.enter, watcher.leave
         if not with_ledger:
             watcher.close()
-        times = []
-        for _ in range(steps + 1):
-            start = time.process_time()
-            optimizer.zero_grad()
-            loss().backward()
-            optimizer.step()
-            times.append(time.process_time() - start)
+        times = [step_time(loss, optimizer) for _ in range(steps + 1)]
         watcher.close()
         return statistics.fmean(times[1:])  # the first names the model's modules
 
-    pairs = [{side: seconds(side) for side in (turn % 2 == 0, turn % 2 == 1)} for turn in range(turns)]
-    low, middle, high = statistics.quantiles(100 * (pair[True] / pair[False] - 1) for pair in pairs)
-    alone = 1000 * statistics.median(pair[False] for pair in pairs)
-    return [f"{name}, {optimizer_name}", f"{alone:.2f}", f"{middle:.1f}% ({low:.1f} to {high:.1f})"]
+    return [f"{name}, {optimizer_name}", *cost_in_turns(seconds, turns)]
 
 
 def resident_bytes() -> int:

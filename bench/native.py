@@ -19,6 +19,7 @@ from collections import Counter
 from pathlib import Path
 
 from compare import print_table
+from ledger import cost_in_turns, step_time
 from watch import ENVIRONMENT, WORKLOADS
 
 KINDS = ["malloc", "aligned_alloc", "new", "mmap"]  # of tests/heap/library/work.cpp
@@ -36,22 +37,13 @@ def window_overhead(name: str, steps: int, turns: int) -> list[str | float]:
     def seconds(is_open: bool) -> float:
         watcher = _native.Watcher(pytorch.Reader(torch), sources.Sources(torch, True), 0.0, [], False)
         watcher.is_spared = not is_open
-        times = []
-        for _ in range(steps + 2):
-            start = time.process_time()
-            optimizer.zero_grad()
-            loss().backward()
-            optimizer.step()
-            times.append(time.process_time() - start)
-            if len(times) == 1:
-                watcher.event(clocks.Event.MANUAL, None)
+        step_time(loss, optimizer)
+        watcher.event(clocks.Event.MANUAL, None)
+        times = [step_time(loss, optimizer) for _ in range(steps + 1)]
         watcher.close()
-        return statistics.fmean(times[2:])
+        return statistics.fmean(times[1:])
 
-    pairs = [{side: seconds(side) for side in (turn % 2 == 0, turn % 2 == 1)} for turn in range(turns)]
-    low, middle, high = statistics.quantiles(100 * (pair[True] / pair[False] - 1) for pair in pairs)
-    alone = 1000 * statistics.median(pair[False] for pair in pairs)
-    return [name, f"{alone:.2f}", f"{middle:.1f}% ({low:.1f} to {high:.1f})"]
+    return [name, *cost_in_turns(seconds, turns)]
 
 
 def leaky_job(library: str, kind: int) -> None:
