@@ -84,6 +84,16 @@ Climb climb_of(const Recording& recording, const Gauge& gauge) {
     return std::max<std::ptrdiff_t>(std::ranges::upper_bound(looks, step, {}, &Look::step) - looks.begin() - 1, 0);
   };
   const std::ptrdiff_t start = index_at(std::max(recording.warmup(), trend.since - 1)), end = std::ssize(lows) - 1;
+  // The last readings may be peaks, which only later ones would show. So beyond the earlier pace, they count for less
+  // by twice the deepest fall.
+  constexpr std::ptrdiff_t unconfirmed = 3;
+  if (const std::ptrdiff_t sure = end - unconfirmed; sure - start >= 2 * unconfirmed) {
+    for (std::ptrdiff_t i = sure + 1; i <= end; ++i) {
+      const std::int64_t paced = lows[sure] + (lows[sure] - lows[start]) * (looks[i].step - looks[sure].step) /
+                                                  (looks[sure].step - looks[start].step);
+      lows[i] = std::clamp(paced, lows[i] - 2 * fall, lows[i]);
+    }
+  }
   std::ptrdiff_t largest = end;
   for (std::ptrdiff_t i = start + 1; i < end; ++i) {
     if (lows[i] - lows[i - 1] > lows[largest] - lows[largest - 1]) largest = i;

@@ -75,6 +75,17 @@ TEST_CASE("a native cache that levels off is no leak, and neither is a meter tha
   CHECK(!judge(blind, {}).balance.resident);
 }
 
+TEST_CASE("peaks at the end of a restless heap are no leak, and a leak under them is one") {
+  const auto causes_with = [](std::int64_t a_step) {
+    return causes_in(list_of(tensor_of(4), one_a_step, [=](Meters& meters, std::int64_t step) {
+      const std::int64_t peak = step > 97 ? 5 * (step - 97) : step % 7 == 0 ? 5 : 0;
+      meters.heap_used = meters.heap_used.value_or(0) + peak * mebibyte + step * a_step;
+    }));
+  };
+  CHECK(causes_with(1000) == "flat");
+  CHECK(causes_with(100'000) == "grows foreign");
+}
+
 TEST_CASE("a rare leak has its period, and a forecast") {
   Recording recording = list_of(tensor_of(8 * mebibyte), [](std::int64_t step) { return step / 20; });
   recording.limit = MemoryLimit{"the container's", 1024 * mebibyte, 80 * mebibyte};

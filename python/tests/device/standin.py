@@ -29,6 +29,7 @@ def built():
 library = ctypes.CDLL(str(built()))
 # The host's copies for each operation must leave no holes in its heap, since a GPU makes none. -3 is M_MMAP_THRESHOLD.
 ctypes.CDLL(None).mallopt(-3, 1 << 16)
+os.environ["MKL_DISABLE_FAST_MM"] = "1"  # nor does it keep 4 MiB there for each thread that multiplies
 allocated, most_allocated, reserved, limit = (
     ctypes.c_int64.in_dll(library, f"standin_{name}") for name in ("allocated", "most_allocated", "reserved", "limit")
 )
