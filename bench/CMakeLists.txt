@@ -6,7 +6,7 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
-  add_executable(tally-bench-kernels kernels.cpp)
+  add_executable(tally-bench-kernels kernels.cpp operations.cpp)
   target_link_libraries(tally-bench-kernels PRIVATE tallygrad tallygrad_internal benchmark::benchmark fmt::fmt)
 endif()
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs tallygrad and PyTorch in turn, and prints a Markdown table of the medians and their ratios.
 
-Run it with a Python that has PyTorch, which only --scaling and --busy do without.
+Run it with a Python that has PyTorch, which only --scaling, --busy and --against do without.
 """
 
 import argparse
@@ -65,24 +65,21 @@ def print_table(heads: list[str], rows: Iterable[list[str | float]]) -> None:
         print("| " + " | ".join(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in row) + " |")
 
 
+def tuned_python() -> list[str]:
+    if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
+        return ["env", f"LD_PRELOAD={tcmalloc}", sys.executable]
+    print("Without libtcmalloc-minimal4, tuned PyTorch is slower than it could be.", file=sys.stderr)
+    return [sys.executable]
+
+
 def peer(args: argparse.Namespace, mode: str) -> Callable[[], Figures]:
     """Its peaks repeat, so only its first run measures them."""
-    tcmalloc = ctypes.util.find_library("tcmalloc_minimal") if mode != "default" else None
-    command = [
-        "env",
-        *([f"LD_PRELOAD={tcmalloc}"] if tcmalloc else []),
-        sys.executable,
-        HERE / "peer.py",
-        "--mode",
-        mode,
-    ]
+    command = [*([sys.executable] if mode == "default" else tuned_python()), HERE / "peer.py", "--mode", mode]
     flags = itertools.chain([[]], itertools.repeat(["--no-peak"]))
     return lambda: workloads(args, *command, *next(flags), threads=args.threads)()
 
 
 def compare_workloads(args: argparse.Namespace) -> None:
-    if not ctypes.util.find_library("tcmalloc_minimal"):
-        print("Without libtcmalloc-minimal4, tuned PyTorch is slower than it could be.\n")
     modes = ["default", "fused", "channels-last"]
     bench = workloads(args, args.bin / "tally-bench", threads=args.threads)
     ours, *theirs = alternate(args.rounds, bench, *(peer(args, mode) for mode in modes))
@@ -122,6 +119,18 @@ def compare_busy(args: argparse.Namespace) -> None:
     print_table(["workload", "alone, ms", "beside a busy process", "times as long"], rows)
 
 
+def compare_builds(args: argparse.Namespace) -> None:
+    benches = (workloads(args, folder / "tally-bench", threads=args.threads) for folder in (args.bin, args.against))
+    ours, other = alternate(args.rounds, *benches)
+    print_table(
+        ["workload", "ms", "the other's", "speed-up", "peak MB", "the other's"],
+        (
+            [name, median(ours, name), median(other, name), ratio(other, ours, name), row["MB"], other[0][name]["MB"]]
+            for name, row in ours[0].items()
+        ),
+    )
+
+
 def compare_kernels(args: argparse.Namespace) -> None:
     cases: list[str] = []
 
@@ -136,7 +145,7 @@ def compare_kernels(args: argparse.Namespace) -> None:
         return times
 
     def run_theirs() -> Figures:
-        command = [sys.executable, HERE / "peer_kernels.py", "--threads", args.threads, *cases]
+        command = [*tuned_python(), HERE / "peer_kernels.py", "--threads", args.threads, *cases]
         return {case: {"time": us} for case, us in json.loads(output_of(*command, threads=args.threads)).items()}
 
     ours, theirs = alternate(args.rounds, run_ours, run_theirs)
@@ -173,6 +182,7 @@ def main() -> None:
     mode.add_argument("--kernels", action="store_true", help="compare single operations, on the CPU")
     mode.add_argument("--scaling", action="store_true", help="compare tallygrad with itself, by threads and by batch")
     mode.add_argument("--busy", action="store_true", help="compare tallygrad with itself, beside one busy process")
+    mode.add_argument("--against", type=Path, metavar="BIN", help="compare with the tally-bench of another build")
     parser.add_argument("--bin", type=Path, default=HERE.parent / "build" / "bin", help="the folder of tally-bench")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
@@ -182,7 +192,7 @@ def main() -> None:
     program = args.bin / ("tally-bench-kernels" if args.kernels else "tally-bench")
     if not program.exists():
         parser.error(f"there is no {program}: run `cmake --build build`, or name its folder with --bin")
-    if not (args.scaling or args.busy) and importlib.util.find_spec("torch") is None:
+    if not (args.scaling or args.busy or args.against) and importlib.util.find_spec("torch") is None:
         parser.error(f"{sys.executable} has no PyTorch: run `pip install torch`, or use a Python that has it")
     if args.device.startswith("meta"):
         parser.error("meta does no arithmetic to time")
@@ -190,7 +200,7 @@ def main() -> None:
         parser.error("--kernels runs on the CPU only")
     if min(args.rounds, args.steps, args.threads) < 1:
         parser.error("--rounds, --steps and --threads must be 1 or more")
-    others = [(args.kernels, compare_kernels), (args.scaling, compare_scaling), (args.busy, compare_busy)]
+    others = [(args.kernels, compare_kernels), (args.scaling, compare_scaling), (args.busy, compare_busy), (args.against, compare_builds)]
     next((compare for is_asked, compare in others if is_asked), compare_workloads)(args)
 
 

@@ -1,4 +1,4 @@
-// Single operations, on shapes that the workloads do not have. A case's name holds its sizes, from which
+// Single kernels, on shapes that the workloads do not have. A case's name holds its sizes, from which
 // peer_kernels.py builds the same case in PyTorch.
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
@@ -7,6 +7,8 @@
 #include <tally/tally.h>
 
 #include <functional>
+
+#include "operations.h"
 
 namespace {
 
@@ -69,6 +71,7 @@ Call allocate_and_free(const Dims& s) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  bench::add_operations();
   // Every distinct convolution of ResNet-18 on 224 x 224 images.
   for (const Dims& sizes : {Dims{8, 3, 64, 224, 7, 2},
                             {8, 64, 64, 56, 3, 1},

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from peer_operations import operation
 
 Call = Callable[[], object]
 # PyTorch's first calls choose an algorithm and grow the heap.
@@ -29,6 +30,8 @@ def convolution(part: str, sizes: list[int]) -> Call:
 
 
 def prepare(family: str, sizes: list[int]) -> Call | None:
+    if not sizes:
+        return operation(family)
     if family.startswith("conv_"):
         return convolution(family.removeprefix("conv_"), sizes)
     if family == "gru":

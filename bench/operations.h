@@ -1,0 +1,8 @@
+#pragma once
+
+namespace bench {
+
+// Registers the everyday operations with Google Benchmark.
+void add_operations();
+
+}  // namespace bench
