@@ -21,10 +21,20 @@ TALLY_HOST_DEVICE T normal_cdf(T x) {
   return std::erfc(x * T(-root_half)) / 2;
 }
 
-// Arranged so that exp cannot overflow.
+// log(1 + exp(x)) - max(x, 0), in which exp cannot overflow. The next two take it ready made, so that SIMD can make it.
 template <class T>
-TALLY_HOST_DEVICE T log_one_plus_exp(T x) {
-  return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x));
+TALLY_HOST_DEVICE T softplus_tail(T x) {
+  return std::log1p(std::exp(-std::abs(x)));
+}
+
+template <class T>
+TALLY_HOST_DEVICE T softplus_from(T x, T beta, T threshold, T tail) {
+  return x * beta > threshold ? x : ((x * beta > 0 ? x * beta : T(0)) + tail) / beta;
+}
+
+template <class T>
+TALLY_HOST_DEVICE T logit_loss_from(T logit, T target, T tail) {
+  return (1 - target) * logit + ((logit < 0 ? -logit : T(0)) + tail);
 }
 
 // As in PyTorch, a prediction that is certain and wrong costs 100, and not infinity. The fma is written out because

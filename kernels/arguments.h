@@ -56,12 +56,32 @@ struct Sum {
   const void* in;
 };
 
+// out[o, j, i] = the sum of `in` along the axis up to j or, if `backwards`, from j on. Reals are summed in a wider type,
+// or in short stretches.
+struct Scan {
+  DType dtype;
+  Axis axis;
+  bool backwards;
+  void* out;
+  const void* in;
+};
+
 struct Softmax {
   DType dtype;
   Axis axis;
   bool log;
   void* out;
   const void* in;
+};
+
+// The gradient of a softmax's input, from its result y and that result's gradient. `dx` may be `dy`.
+struct SoftmaxBackward {
+  DType dtype;
+  Axis axis;
+  bool log;
+  void* dx;
+  const void* dy;
+  const void* y;
 };
 
 // indices[outer, k, inner] = positions of the k largest or smallest, best first; ties go to the lower position.
@@ -182,6 +202,23 @@ struct BatchNormDoubleBackward {
   void* g_weight;
 };
 
+// Normalises each row of x[rows, width].
+struct LayerNorm {
+  DType dtype;
+  Index rows, width;
+  double eps;
+  const void* x;
+  const void* weight;  // for each column; may be null, as may the bias
+  void* mean;          // for each row: written by the forward kernel, read by the other
+  void* inverse_std;
+};
+
+struct LayerNormBackward {
+  const void* dy;
+  void* dx;  // each of these two may be null, and dx may be dy
+  void* dweight;
+};
+
 // The gates of one GRU step. from_input and from_hidden are [batch, 3 * width], in the order reset, update, new.
 struct GruCell {
   DType dtype;
@@ -208,7 +245,8 @@ struct SgdStep {
   double lr, momentum, dampening, weight_decay;
 };
 
-// PyTorch's Adam, with the weight decay added to the gradient. Each correction is 1 - beta^step.
+// PyTorch's Adam, whose weight decay is added to the gradient, and AdamW, which first multiplies the parameter by
+// `shrink`. Each correction is 1 - beta^step.
 struct AdamStep {
   DType dtype;
   Index count;
@@ -217,6 +255,7 @@ struct AdamStep {
   void* average;
   void* square_average;
   double lr, beta1, beta2, eps, weight_decay, correction1, correction2;
+  double shrink = 1;
 };
 
 }  // namespace tally::kernels

@@ -67,7 +67,9 @@ class Backend {
   virtual void convert(Scratch&, const Convert&) = 0;
   virtual void random(Scratch&, const Random&) = 0;
   virtual void sum(Scratch&, const Sum&) = 0;
+  virtual void scan(Scratch&, const Scan&) = 0;
   virtual void softmax(Scratch&, const Softmax&) = 0;
+  virtual void softmax_backward(Scratch&, const SoftmaxBackward&) = 0;
   virtual void top_k(Scratch&, const TopK&) = 0;
   virtual void gather(Scratch&, const Indexed&) = 0;
   virtual void scatter_add(Scratch&, const Indexed&) = 0;
@@ -90,6 +92,8 @@ class Backend {
   virtual void batch_norm(Scratch&, const BatchNorm&, const BatchNormForward&) = 0;
   virtual void batch_norm_backward(Scratch&, const BatchNorm&, const BatchNormBackward&) = 0;
   virtual void batch_norm_double_backward(Scratch&, const BatchNorm&, const BatchNormDoubleBackward&) = 0;
+  virtual void layer_norm(Scratch&, const LayerNorm&, void* y, const void* bias) = 0;
+  virtual void layer_norm_backward(Scratch&, const LayerNorm&, const LayerNormBackward&) = 0;
 
   virtual void gru_cell(Scratch&, const GruCell&, void* next) = 0;
   virtual void gru_cell_backward(Scratch&, const GruCell&, const void* d_next, const GruCellGradients&) = 0;

@@ -57,9 +57,10 @@
   ROW(gelu_grad,       2, real,   slope,          a * (normal_cdf(b) + b * T(normal_peak) * std::exp(b * b / -2))) \
   ROW(gelu_tanh,       1, real,   transcendental, a * logistic(gelu_logit<T>(a))) \
   ROW(gelu_tanh_grad,  2, real,   slope,          a * gated_slope(logistic(gelu_logit<T>(b)), b * gelu_logit_slope<T>(b))) \
-  ROW(softplus,        3, real,   transcendental, a * b > c ? a : log_one_plus_exp(a * b) / b) \
+  ROW(softplus_tail,   1, real,   transcendental, softplus_tail(a)) \
+  ROW(softplus,        3, real,   transcendental, softplus_from(a, b, c, softplus_tail(a * b))) \
   ROW(bce,             2, real,   transcendental, cross_entropy_of(a, b)) \
-  ROW(bce_with_logits, 2, real,   transcendental, (1 - b) * a + log_one_plus_exp(-a)) \
+  ROW(bce_with_logits, 2, real,   transcendental, logit_loss_from(a, b, softplus_tail(a))) \
   ROW(dropout_mask,    2, real,   algebraic,      a < b ? T(0) : 1 / (1 - b))
 // clang-format on
 

@@ -41,7 +41,8 @@ class AdamRule {
         gain2_(T(1 - s.beta2)),
         unbias_(T(1 / std::sqrt(s.correction2))),
         eps_(T(s.eps)),
-        decay_(T(s.weight_decay)) {}
+        decay_(T(s.weight_decay)),
+        shrink_(T(s.shrink)) {}
 
   TALLY_HOST_DEVICE void operator()(Index i) const {
     T& parameter = static_cast<T*>(step_.parameter)[i];
@@ -51,12 +52,12 @@ class AdamRule {
     if (decay_ != 0) gradient += decay_ * parameter;
     average += gain1_ * (gradient - average);
     square_average = beta2_ * square_average + gain2_ * gradient * gradient;
-    parameter -= rate_ * average / (std::sqrt(square_average) * unbias_ + eps_);
+    parameter = shrink_ * parameter - rate_ * average / (std::sqrt(square_average) * unbias_ + eps_);
   }
 
  private:
   AdamStep step_;
-  T rate_, gain1_, beta2_, gain2_, unbias_, eps_, decay_;
+  T rate_, gain1_, beta2_, gain2_, unbias_, eps_, decay_, shrink_;
 };
 
 }  // namespace tally::kernels

@@ -20,6 +20,9 @@ TALLY_HOST_DEVICE Pair<std::uint64_t> philox(std::uint64_t seed, std::uint64_t d
   using U64 = std::uint64_t;
   U32 c0 = U32(counter), c1 = U32(counter >> 32), c2 = U32(draw), c3 = U32(draw >> 32);
   U32 k0 = U32(seed), k1 = U32(seed >> 32);
+#ifndef __CUDACC__
+#pragma GCC unroll 10  // or a loop over counters is not vectorised
+#endif
   for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
     const U64 p0 = U64{0xD2511F53} * c0, p1 = U64{0xCD9E8D57} * c2;
     c0 = U32(p1 >> 32) ^ c1 ^ k0;
@@ -37,6 +40,8 @@ TALLY_HOST_DEVICE T unit_interval(std::uint64_t bits) {
   return T(Index(bits >> (64 - digits))) / T(Index{1} << digits);
 }
 
+inline constexpr double full_turn = 6.283185307179586;
+
 // Elements 2 * pair and 2 * pair + 1 of a draw.
 template <class T>
 TALLY_HOST_DEVICE Pair<T> random_pair(const Random& r, Index pair) {
@@ -48,7 +53,7 @@ TALLY_HOST_DEVICE Pair<T> random_pair(const Random& r, Index pair) {
   using Real = std::conditional_t<std::is_integral_v<T>, double, T>;
   const Real u = unit_interval<Real>(a), v = unit_interval<Real>(b);
   if (r.distribution == Random::uniform) return {T(u), T(v)};
-  const Real radius = std::sqrt(-2 * std::log(1 - u)), angle = Real(6.283185307179586) * v;  // Box-Muller
+  const Real radius = std::sqrt(-2 * std::log(1 - u)), angle = Real(full_turn) * v;  // Box-Muller
   return {T(radius * std::cos(angle)), T(radius * std::sin(angle))};
 }
 

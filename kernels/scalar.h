@@ -7,8 +7,10 @@
 
 #ifdef __CUDACC__
 #define TALLY_HOST_DEVICE __host__ __device__ inline
+#define TALLY_DEVICE __device__ inline
 #else
 #define TALLY_HOST_DEVICE inline
+#define TALLY_DEVICE inline
 #endif
 
 namespace tally::kernels {

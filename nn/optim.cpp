@@ -124,7 +124,6 @@ void Adam::step() {
   update_all(name, parameters(), &kernels::Backend::adam_step, [&](std::size_t i, const Tensor& p, const Tensor& g) {
     void* average = address(state_for(p, averages_[i]));
     void* square_average = address(state_for(p, square_averages_[i]));
-    if (decoupled_ && options.weight_decay != 0) p.mul_(1 - options.lr * options.weight_decay);
     return kernels::AdamStep{.dtype = p.dtype(),
                              .count = p.numel(),
                              .parameter = address(p),
@@ -137,7 +136,8 @@ void Adam::step() {
                              .eps = options.eps,
                              .weight_decay = decoupled_ ? 0 : options.weight_decay,
                              .correction1 = 1 - std::pow(options.beta1, ++steps_[i]),
-                             .correction2 = 1 - std::pow(options.beta2, steps_[i])};
+                             .correction2 = 1 - std::pow(options.beta2, steps_[i]),
+.shrink = decoupled_ ? 1 - options.lr * options.weight_decay : 1};
   });
 }
 

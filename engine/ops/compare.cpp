@@ -47,15 +47,19 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
     detail::check_same_device("where", condition, Access::tensor(*branch));
     sizes = detail::broadcast_shapes("where", sizes, Access::tensor(*branch).sizes());
   }
-  const Operand mask = (is_floating_point(condition.dtype()) ? condition != 0 : condition).to(dtype);
+  const Tensor mask = (is_floating_point(condition.dtype()) ? condition != 0 : condition).to(dtype);
+  return detail::choose(mask, a, b, sizes);
+}
 
-  detail::Op op("where", {&Access::tensor(a), &Access::tensor(b)});
-  op.save(0, Access::tensor(mask));
-  Tensor result = detail::allocate("where", sizes, dtype, condition.device());
-  detail::launch_map("where", Formula::where, result, {&mask, &a, &b});
-  return op.finish(std::move(result), [](detail::Backward& pass) {
-    if (pass.wants(0)) pass.give(0, where(pass.saved(0), pass.grad(), 0));
-    if (pass.wants(1)) pass.give(1, where(pass.saved(0), 0, pass.grad()));
+Tensor detail::choose(const Tensor& mask, const Operand& a, const Operand& b, const Dims& sizes) {
+  Op op("where", {&Access::tensor(a), &Access::tensor(b)});
+  op.save(0, mask);
+  Tensor result = allocate("where", sizes, mask);
+  const Operand chosen = mask;
+  launch_map("where", Formula::where, result, {&chosen, &a, &b});
+  return op.finish(std::move(result), [](Backward& pass) {
+    if (pass.wants(0)) pass.give(0, choose(pass.saved(0), pass.grad(), 0, pass.grad().sizes()));
+    if (pass.wants(1)) pass.give(1, choose(pass.saved(0), 0, pass.grad(), pass.grad().sizes()));
   });
 }
 

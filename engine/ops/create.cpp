@@ -114,9 +114,12 @@ Tensor arange(std::int64_t start, std::int64_t end, std::int64_t step, const Ten
   const std::int64_t count = span == 0 ? 0 : (span > 0 ? span - 1 : span + 1) / step + 1;
   const Tensor result = detail::allocate("arange", count, DType::i64, options.device);
   detail::with_backend("arange", detail::runtime(options.device), [&](kernels::Backend& backend) {
-    std::vector<std::int64_t> values(count);
-    for (std::int64_t i = 0; i < count; ++i) values[i] = start + i * step;
-    if (count > 0) backend.upload(detail::address(result), values.data(), values.size() * sizeof(values[0]));
+    std::array<std::int64_t, 2048> values;  // a piece at a time, so that it takes no memory outside the tally
+    for (std::int64_t first = 0; first < count; first += std::ssize(values)) {
+      const std::int64_t some = std::min(std::ssize(values), count - first);
+      for (std::int64_t i = 0; i < some; ++i) values[i] = start + (first + i) * step;
+      backend.upload(static_cast<std::int64_t*>(detail::address(result)) + first, values.data(), some * sizeof(values[0]));
+    }
   });
   return converted("arange", result, options);
 }

@@ -30,9 +30,13 @@ Tensor triangle(const char* name, const Tensor& x, std::int64_t diagonal, bool l
     detail::fail(name, "expected 2 dimensions or more, got shape {}", x.sizes());
   }
   if (x.numel() == 0) return x.clone();
-  const TensorOptions there = {.device = x.device()};
-  const Tensor diagonals = arange(x.size(-1), there) - arange(x.size(-2), there).unsqueeze(1);
-  return where(lower ? diagonals <= diagonal : diagonals >= diagonal, x, false);  // false is zero in every type
+  // The mask is made in the type of x if that can hold the positions, which saves converting it.
+  const std::int64_t rows = x.size(-2), columns = x.size(-1), shift = std::clamp(diagonal, -rows, columns);
+  const bool fits = x.dtype() != DType::boolean && rows + columns < 1 << 24;
+  const TensorOptions there = {fits ? x.dtype() : DType::i64, x.device()};
+  const Tensor across = arange(columns, there), down = arange(shift, shift + rows, 1, there).unsqueeze(1);
+  const Tensor mask = map({name, kernels::Formula::less_equal}, lower ? across : down, lower ? down : across);
+  return detail::choose(mask.to(x.dtype()), x, 0, x.sizes());
 }
 
 }  // namespace

@@ -97,14 +97,13 @@ Tensor largest(const Tensor& x, DimSet set, bool keepdim) {
   return summed(where(winners, x, 0), set, keepdim) / summed(winners, set, keepdim);
 }
 
-// Each round adds to every element the one `reach` before it, and so doubles the stretch that it has summed.
 Tensor running_sum(const Tensor& x, int dim, bool backwards) {
   Op op("cumsum", {&x});
-  Tensor sums = detail::copy_of(op.name(), x, x.dtype(), x.device());
-  const std::int64_t length = detail::axis_of(x.sizes(), dim).length;
-  for (std::int64_t reach = 1; reach < length; reach *= 2) {
-    const Tensor early = sums.narrow(dim, 0, length - reach), late = sums.narrow(dim, reach, length - reach);
-    backwards ? early.add_(late) : late.add_(early);
+  Tensor sums = detail::allocate(op.name(), x.sizes(), x);
+  if (sums.numel() > 0) {
+    const Tensor in = detail::dense(op.name(), x);
+    detail::launch(op.name(), x.device(), &kernels::Backend::scan,
+                   kernels::Scan{x.dtype(), detail::axis_of(x.sizes(), dim), backwards, address(sums), address(in)});
   }
   return op.finish(std::move(sums),
                    [dim, backwards](Backward& pass) { pass.give(0, running_sum(pass.grad(), dim, !backwards)); });
@@ -121,14 +120,24 @@ Tensor normalised(const char* name, const Tensor& x, std::int64_t dim, bool log)
                    kernels::Softmax{x.dtype(), detail::axis_of(x.sizes(), d), log, address(y), address(in)});
   }
   op.save_output(0, y);
-  return op.finish(std::move(y), [d, log](Backward& pass) {
-    const Tensor out = pass.saved(0);
-    const Tensor total = (log ? pass.grad() : pass.grad() * out).sum(d, {.keepdim = true});
-    pass.give(0, log ? pass.take_grad() - out.exp() * total : (pass.take_grad() - total) * out);
-  });
+  return op.finish(std::move(y), 
+      [d, log](Backward& pass) { pass.give(0, detail::softmax_gradient(pass.take_grad(), pass.saved(0), d, log)); });
 }
 
 }  // namespace
+
+Tensor detail::softmax_gradient(Tensor gradient, const Tensor& y, int dim, bool log) {
+  if (is_grad_enabled() || y.numel() == 0) {
+    const Tensor total = (log ? gradient : gradient * y).sum(dim, {.keepdim = true});
+    return log ? std::move(gradient) - y.exp() * total : (std::move(gradient) - total) * y;
+  }
+  const char* name = "softmax_backward";
+  gradient = dense(name, gradient);
+  Tensor result = is_reusable(gradient) ? gradient : allocate(name, y.sizes(), y);
+  launch(name, y.device(), &Backend::softmax_backward,
+         kernels::SoftmaxBackward{y.dtype(), axis_of(y.sizes(), dim), log, address(result), address(gradient), address(y)});
+  return result;
+}
 
 Tensor detail::sum_to(Tensor gradient, const Dims& sizes) {
   DimSet set;

@@ -20,7 +20,7 @@ void for_gru_units(const GruCell& cell, Body body) {
         const Index unit = row * cell.width + first, gate = 3 * row * cell.width + first;
         gru_gates(static_cast<const T*>(cell.from_input) + gate, static_cast<const T*>(cell.from_hidden) + gate,
                   cell.width, count, Gates<T*>{reset, update, candidate},
-                  [&]<Formula F>(T* values) { Simd<T>::apply(F, values, values, count); });
+                  [&]<Formula F>(T* values) { apply(F, values, values, count); });
 #pragma omp simd
         for (Index i = 0; i < count; ++i) body(reset[i], update[i], candidate[i], unit + i, gate + i);
       }

@@ -1,32 +1,51 @@
 // Element-wise kernels. Each formula is compiled once, for dense rows; other layouts pass through small buffers.
+#include <bit>
+#include <utility>
+
 #include "tally/kernels/coalesce.h"
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"
 #include "tally/kernels/cpu/simd.h"
-#include "tally/kernels/philox.h"
 
 namespace tally::kernels::cpu {
 namespace {
 
-// Calls row(offsets, length) on each stretch of the innermost dimension that lies in [begin, end).
-template <int Arrays, class Row>
-void for_rows(const Loop<Arrays>& loop, Index begin, Index end, Row row) {
+// Calls tile(offsets, length, rows) on each stretch of the innermost dimension that lies in [begin, end), or on up to
+// `most_rows` whole ones that follow each other in the next dimension.
+template <int Arrays, class Tile>
+void for_tiles(const Loop<Arrays>& loop, Index begin, Index end, Index most_rows, Tile tile) {
   Index offsets[Arrays];
   loop.locate(begin, offsets);
   Index column = begin ? begin % loop.sizes[0] : 0;
   Index line = begin && loop.rank > 1 ? begin / loop.sizes[0] % loop.sizes[1] : 0;
   while (true) {
     const Index length = std::min(loop.sizes[0] - column, end - begin);
-    row(offsets, length);
-    if ((begin += length) == end) return;
-    if (column == 0 && ++line < loop.sizes[1]) {  // the usual step, which needs no division
-      for (int a = 0; a < Arrays; ++a) offsets[a] += loop.strides[1][a];
+    const bool is_whole = most_rows > 1 && length == loop.sizes[0];
+    const Index rows = is_whole ? std::min({most_rows, loop.sizes[1] - line, (end - begin) / length}) : 1;
+    tile(offsets, length, rows);
+    if ((begin += length * rows) == end) return;
+    if (column == 0 && (line += rows) < loop.sizes[1]) {  // the usual step, which needs no division
+      for (int a = 0; a < Arrays; ++a) offsets[a] += rows * loop.strides[1][a];
     } else {
       loop.locate(begin, offsets);
       column = 0;
       line = begin / loop.sizes[0] % loop.sizes[1];
     }
   }
+}
+
+// Compilers do not vectorise loads and stores of bool.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>;
+
+template <class T>
+T load(const T* array, Index i) {
+  return T(reinterpret_cast<const Stored<T>*>(array)[i]);
+}
+
+template <class T>
+void store(T* array, Index i, T value) {
+  reinterpret_cast<Stored<T>*>(array)[i] = value;
 }
 
 // A row has at most this many elements, so that its buffers stay in L1.
@@ -36,47 +55,135 @@ constexpr Index longest_row = 2048 / sizeof(T);
 template <class T>
 using DenseRow = void (*)(T* out, const T* a, const T* b, const T* c, Index count);
 
+// A small whole power of f32 is a few products in f64. Returns false if the exponents are not all the same such one.
+bool raise_to_whole_power(float* out, const float* bases, const float* exponents, Index count) {
+  const float exponent = exponents[0];
+  int differ = !(std::abs(exponent) < 8 && exponent == std::trunc(exponent));
+#pragma omp simd reduction(| : differ)
+  for (Index i = 0; i < count; ++i) differ |= exponents[i] != exponent;
+  if (differ) return false;
+  const int bits = int(std::abs(exponent));
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) {
+    const double x = bases[i], power = (bits & 1 ? x : 1) * (bits & 2 ? x * x : 1) * (bits & 4 ? x * x * x * x : 1);
+    out[i] = float(exponent < 0 ? 1 / power : power);
+  }
+  return true;
+}
+
 template <Formula F, class T>
 void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
+  const auto fill = [count](T* to, auto element) {
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) store<T>(to, i, element(i));
+  };
+  [[maybe_unused]] alignas(64) T part[is_transcendental(F) ? longest_row<T> : 1];
   if constexpr (is_slope(F)) {
-    alignas(64) T slope[longest_row<T>];
-    Simd<T>::apply(F, slope, b, count);
-#pragma omp simd
-    for (Index i = 0; i < count; ++i) out[i] = a[i] * slope[i];
+    apply(F, part, b, count);
+    fill(out, [&](Index i) { return a[i] * part[i]; });
   } else if constexpr (has_simd_path(F)) {
-    Simd<T>::apply(F, out, a, count);
+    apply(F, out, a, count);
+  } else if constexpr (F == Formula::softplus) {
+    fill(part, [&](Index i) { return a[i] * b[i]; });
+    apply(Formula::softplus_tail, part, part, count);
+    fill(out, [&](Index i) { return softplus_from(a[i], b[i], c[i], part[i]); });
+  } else if constexpr (F == Formula::bce_with_logits) {
+    apply(Formula::softplus_tail, part, a, count);
+    fill(out, [&](Index i) { return logit_loss_from(a[i], b[i], part[i]); });
   } else {
-#pragma omp simd
-    for (Index i = 0; i < count; ++i) out[i] = evaluate<F, T>(a[i], arity(F) > 1 ? b[i] : 0, arity(F) > 2 ? c[i] : 0);
+    if constexpr (F == Formula::pow && std::is_same_v<T, float>) {
+      if (raise_to_whole_power(out, a, b, count)) return;
+    }
+    fill(out, [=](Index i) {
+      return evaluate<F, T>(load(a, i), arity(F) > 1 ? load(b, i) : 0, arity(F) > 2 ? load(c, i) : 0);
+    });
   }
 }
+
+// The elements of some rows in one of a loop's arrays.
+struct TileLayout {
+  Index length, rows, along, across;
+
+  bool is_dense() const { return along == 1 && (rows == 1 || across == length); }
+  bool is_one_element() const { return along == 0 && (rows == 1 || across == 0); }
+  // Calls move(place in a dense tile, place in the array). Several rows are short, so it runs down the columns.
+  template <class Move>
+  void for_elements(Move move) const {
+    for (Index i = 0; rows == 1 && i < length; ++i) move(i, i * along);
+    for (Index i = 0; rows > 1 && i < length; ++i) {
+      for (Index row = 0; row < rows; ++row) move(row * length + i, row * across + i * along);
+    }
+  }
+};
 
 template <class T>
 void map_range(const Loop<4>& loop, Index begin, Index end, DenseRow<T> row, int inputs, T* out,
                const T* const (&in)[3]) {
-  constexpr Index block = longest_row<T>;
+  constexpr Index block = longest_row<T>, short_row = 12;
   alignas(64) T staged[4][block];
   const T* repeated[3] = {};  // the element that fills each input's buffer, where it is broadcast
-  const Index* stride = loop.strides[0];
-  for_rows(loop, begin, end, [&](const Index* offsets, Index length) {
+  const Index most_rows = loop.rank > 1 && loop.sizes[0] < short_row ? block / loop.sizes[0] : 1;
+  for_tiles(loop, begin, end, most_rows, [&](const Index* offsets, Index length, Index rows) {
     for (Index at = 0; at < length; at += block) {
       const Index count = std::min(block, length - at);
+      const auto layout_of = [&](int a) { return TileLayout{count, rows, loop.strides[0][a], rows > 1 ? loop.strides[1][a] : 0}; };
       const T* dense[3] = {};
       for (int a = 0; a < inputs; ++a) {
-        const T* from = in[a] + offsets[a] + at * stride[a];
-        dense[a] = stride[a] == 1 ? from : staged[a];
-        if (stride[a] > 1) {
-          for (Index i = 0; i < count; ++i) staged[a][i] = from[i * stride[a]];
-        } else if (stride[a] == 0 && repeated[a] != from) {
-          std::fill_n(staged[a], round_up(std::min(block, loop.sizes[0]), lanes<T>), *from);
-          repeated[a] = from;
+        const TileLayout tile = layout_of(a);
+        const T* from = in[a] + offsets[a] + at * tile.along;
+        dense[a] = tile.is_dense() ? from : staged[a];
+        if (tile.is_one_element()) {
+          if (std::exchange(repeated[a], from) == from) continue;
+          std::fill_n(staged[a], round_up(std::min(block, most_rows * loop.sizes[0]), lanes<T>), *from);
+        } else if (!tile.is_dense()) {
+          tile.for_elements([from, to = staged[a]](Index i, Index place) { to[i] = from[place]; });
+          repeated[a] = nullptr;
         }
       }
-      T* to = out + offsets[3] + at * stride[3];
-      row(stride[3] == 1 ? to : staged[3], dense[0], dense[1], dense[2], count);
-      for (Index i = 0; stride[3] != 1 && i < count; ++i) to[i * stride[3]] = staged[3][i];
+      const TileLayout tile = layout_of(3);
+      T* to = out + offsets[3] + at * tile.along;
+      row(tile.is_dense() ? to : staged[3], dense[0], dense[1], dense[2], count * rows);
+      if (!tile.is_dense()) tile.for_elements([to, from = staged[3]](Index i, Index place) { to[place] = from[i]; });
     }
   });
+}
+
+// A copy between arrays that are dense along different dimensions goes in squares. Returns false if it is not one.
+template <class T>
+bool copy_transposed(Loop<4> loop, T* out, const T* in) {
+  const auto dense_along = [&](int array) {
+    int d = 0;
+    while (d < loop.rank && (loop.strides[d][array] != 1 || loop.sizes[d] < lanes<T>)) ++d;
+    return d;
+  };
+  const int from = dense_along(0), to = dense_along(3);
+  if (from == to || std::max(from, to) == loop.rank) return false;
+  constexpr Index side = 64;
+  const Index columns = loop.sizes[from], rows = loop.sizes[to];
+  const Index in_stride = loop.strides[to][0], out_stride = loop.strides[from][3];
+  // The loop now counts squares, and its two unused arrays give each one's first column and row.
+  for (const int d : {from, to}) {
+    loop.sizes[d] = ceil_div(loop.sizes[d], side);
+    loop.strides[d][1] = d == from;
+    loop.strides[d][2] = d == to;
+    for (Index& stride : loop.strides[d]) stride *= side;
+  }
+  parallel_for(loop.count / columns / rows * loop.sizes[from] * loop.sizes[to], loop.count, [&](Index begin, Index end) {
+    for (Index square = begin, at[4]; square < end; ++square) {
+      loop.locate(square, at);
+      Simd<T>::transpose(out + at[3], out_stride, in + at[0], in_stride, std::min(side, rows - at[2]),
+                         std::min(side, columns - at[1]));
+    }
+  });
+  return true;
+}
+
+// The C library clears memory without first reading it into the cache.
+template <class T>
+bool clear_densely(const Loop<4>& loop, T* out, const Source& in) {
+  if (in.data || in.integer != 0 || std::bit_cast<Index>(in.real) != 0 || loop.rank > 1 || loop.strides[0][3] != 1) return false;
+  parallel_for(loop.count, loop.count, [&](Index begin, Index end) { std::memset(out + begin, 0, (end - begin) * sizeof(T)); });
+  return true;
 }
 
 template <class T>
@@ -101,6 +208,10 @@ void map_elements(const Map& m) {
     return row(out, in[0], in[1], in[2], 1);
   }
   const Loop<4> loop = coalesce(m.rank, m.sizes, strides);
+  if (m.formula == Formula::identity && clear_densely(loop, out, m.in[0])) return;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (m.formula == Formula::identity && loop.rank > 1 && copy_transposed(loop, out, in[0])) return;
+  }
   const Index cost = is_transcendental(m.formula) ? 4 : 1;
   parallel_for(loop.count, loop.count * cost,
                [&](Index begin, Index end) { map_range(loop, begin, end, row, inputs, out, in); });
@@ -113,10 +224,14 @@ void convert_elements(const Convert& c) {
   const Loop<2> loop = coalesce<2>(c.rank, c.sizes, {c.in.data ? c.in.strides : nullptr, c.out_strides});
   const Index in_stride = loop.strides[0][0], out_stride = loop.strides[0][1];
   parallel_for(loop.count, loop.count, [&](Index begin, Index end) {
-    for_rows(loop, begin, end, [&](const Index* offsets, Index length) {
+    for_tiles(loop, begin, end, 1, [&](const Index* offsets, Index length, Index /*rows*/) {
       const From* from = in + offsets[0];
       To* to = static_cast<To*>(c.out) + offsets[1];
-      for (Index i = 0; i < length; ++i) to[i * out_stride] = convert_value<To>(from[i * in_stride]);
+      const auto convert = [=](auto in_step, auto out_step) {
+#pragma omp simd
+        for (Index i = 0; i < length; ++i) store(to, i * out_step, convert_value<To>(load(from, i * in_step)));
+      };
+      in_stride == 1 && out_stride == 1 ? convert(Constant<1>(), Constant<1>()) : convert(in_stride, out_stride);
     });
   });
 }
@@ -132,19 +247,6 @@ void CpuBackend::convert(Scratch& scratch, const Convert& c) {
   dispatch(c.to, [&]<class To>(To) {
     dispatch(c.from, [&]<class From>(From) {
       if constexpr (!std::is_same_v<To, From>) convert_elements<To, From>(c);
-    });
-  });
-}
-
-void CpuBackend::random(Scratch&, const Random& r) {
-  dispatch_number(r.dtype, [&]<class T>(T) {
-    T* out = static_cast<T*>(r.out);
-    parallel_for(ceil_div(r.count, 2), 16 * r.count, [&](Index begin, Index end) {
-      for (Index pair = begin; pair < end; ++pair) {
-        const auto [first, second] = random_pair<T>(r, pair);
-        out[2 * pair] = first;
-        if (2 * pair + 1 < r.count) out[2 * pair + 1] = second;
-      }
     });
   });
 }

@@ -51,6 +51,20 @@ void parallel_for(Index units, Index work, const Body& body) {
              [&](int, Index begin, Index end) { body(begin, end); });
 }
 
+inline constexpr Index strip_width = 256;  // neighbouring lines of a strided axis that are worked on together
+
+// Calls body(outer index, first column, columns) on each strip.
+template <class Body>
+void for_strips(const Axis& axis, Index cost, Body body) {
+  const Index strips = ceil_div(axis.inner, strip_width);
+  parallel_for(axis.outer * strips, axis.outer * axis.length * axis.inner * cost, [&](Index begin, Index end) {
+    for (Index unit = begin, o = begin / strips, first = begin % strips * strip_width; unit < end; ++unit) {
+      body(o, first, std::min(strip_width, axis.inner - first));
+      if ((first += strip_width) >= axis.inner) first = 0, ++o;
+    }
+  });
+}
+
 // Adds `count` arrays of `size` elements, which start `pitch` apart, to `total`, in order.
 template <class T>
 void add_slices(T* total, const T* slices, Index size, Index pitch, Index count) {

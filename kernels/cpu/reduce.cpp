@@ -1,14 +1,10 @@
-// Kernels that work along an axis: sum, softmax and top_k.
-#include <limits>
-
+// Kernels that work along an axis: sums, and softmax.
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"
 #include "tally/kernels/cpu/simd.h"
 
 namespace tally::kernels::cpu {
 namespace {
-
-constexpr Index strip_width = 256;  // neighbouring lines of a strided axis that are worked on together
 
 template <Formula F, class T, class Columns>
 [[gnu::always_inline]] inline void fold_in(T* __restrict out, const T* row, Columns columns) {
@@ -63,21 +59,26 @@ void fold_strip(T* out, const T* in, Index length, Index inner, Index columns) {
   }
 }
 
-// Calls body(outer index, first column, columns) on each strip.
-template <class Body>
-void for_strips(const Axis& axis, Index cost, Body body) {
-  const Index strips = ceil_div(axis.inner, strip_width);
-  parallel_for(axis.outer * strips, axis.outer * axis.length * axis.inner * cost, [&](Index begin, Index end) {
-    for (Index unit = begin, o = begin / strips, first = begin % strips * strip_width; unit < end; ++unit) {
-      body(o, first, std::min(strip_width, axis.inner - first));
-      if ((first += strip_width) >= axis.inner) first = 0, ++o;
+// Lines that are too short for a vector each are taken side by side.
+template <class T>
+void sum_short_lines(T* __restrict out, const T* in, Index lines, Index length) {
+  for (Index first = 0; first < lines; first += strip_width) {
+    const Index last = std::min(first + strip_width, lines);
+    for (Index o = first; o < last; ++o) out[o] = in[o * length];
+    for (Index i = 1; i < length; ++i) {
+      for (Index o = first; o < last; ++o) out[o] = evaluate<Formula::add>(out[o], in[o * length + i]);
     }
-  });
+  }
 }
 
 template <class T>
 void sum_axis(Scratch& scratch, T* out, const T* in, const Axis& axis) {
   const auto [outer, length, inner] = axis;
+  if (inner == 1 && length < 8) {
+    return parallel_for(outer, outer * length, [&](Index begin, Index end) {
+      sum_short_lines(out + begin, in + begin * axis.length, end - begin, axis.length);
+    });
+  }
   const int parts = part_count(length, length * inner);
   if (outer * ceil_div(inner, strip_width) >= parts) {
     return for_strips(axis, 1, [&](Index o, Index first, Index columns) {
@@ -99,24 +100,28 @@ void sum_axis(Scratch& scratch, T* out, const T* in, const Axis& axis) {
   sum_axis(scratch, out, partial, {outer, parts, inner});
 }
 
+// Calls body(place, column) on each element of a strip.
+template <class Body>
+[[gnu::always_inline]] inline void for_strip_elements(Index length, Index inner, Index columns, Body body) {
+  if (inner == 1) {
+#pragma omp simd
+    for (Index i = 0; i < length; ++i) body(i, 0);
+    return;
+  }
+  for (Index i = 0; i < length; ++i) {
+#pragma omp simd
+    for (Index j = 0; j < columns; ++j) body(i * inner + j, j);
+  }
+}
+
 template <class T>
 void softmax_strip(T* out, const T* in, Index length, Index inner, Index columns, bool log) {
-  const auto each = [&](auto body) {
-    if (inner == 1) {
-#pragma omp simd
-      for (Index i = 0; i < length; ++i) body(i, 0);
-    } else {
-      for (Index i = 0; i < length; ++i) {
-#pragma omp simd
-        for (Index j = 0; j < columns; ++j) body(i * inner + j, j);
-      }
-    }
-  };
+  const auto each = [&](auto body) { for_strip_elements(length, inner, columns, body); };
   T largest[strip_width], total[strip_width];
   fold_strip<Formula::maximum>(largest, in, length, inner, columns);
   each([&](Index at, Index j) { out[at] = in[at] - largest[j]; });
   const Index runs = columns == inner ? 1 : length, run = columns == inner ? length * inner : columns;
-  for (Index i = 0; i < runs; ++i) Simd<T>::apply(Formula::exp, out + i * inner, out + i * inner, run);
+  for (Index i = 0; i < runs; ++i) apply(Formula::exp, out + i * inner, out + i * inner, run);
   fold_strip<Formula::add>(total, out, length, inner, columns);
   for (Index j = 0; j < columns; ++j) total[j] = log ? std::log(total[j]) : 1 / total[j];
   if (log) {
@@ -126,35 +131,21 @@ void softmax_strip(T* out, const T* in, Index length, Index inner, Index columns
   }
 }
 
-// Leaves the best k positions of a line in `best`, in order. Until then it is a heap with the worst on top.
+// With t = dy for the logarithm and dy * y otherwise, dx is t less the line's sum of t, shared out by probability.
 template <class T>
-void top_of_line(const TopK& t, const T* in, Index* best) {
-  const Index stride = t.axis.inner;
-  const auto beats = [&](Index i, Index j) {
-    const T a = in[i * stride], b = in[j * stride];
-    if (a != a || b != b) return (a != a) == (b != b) ? i < j : (a != a) == (t.largest || t.nan_first);
-    return a == b ? i < j : (a > b) == t.largest;
-  };
-  for (Index i = 0; i < t.k; ++i) best[i] = i;
-  std::make_heap(best, best + t.k, beats);
-  constexpr Index block = 32;
-  for (Index at = t.k; at < t.axis.length; at += block) {
-    const Index end = std::min(at + block, t.axis.length);
-    if (stride == 1 && end - at == block) {  // most blocks hold no contender, which SIMD sees at a glance
-      const T worst = in[best[0]];
-      int contenders = 0;
-#pragma omp simd reduction(| : contenders)
-      for (Index i = 0; i < block; ++i) contenders |= !(t.largest ? in[at + i] <= worst : in[at + i] >= worst);
-      if (!contenders) continue;
-    }
-    for (Index i = at; i < end; ++i) {
-      if (!beats(i, best[0])) continue;
-      std::pop_heap(best, best + t.k, beats);
-      best[t.k - 1] = i;
-      std::push_heap(best, best + t.k, beats);
-    }
+void softmax_backward_strip(T* dx, const T* dy, const T* y, Index length, Index inner, Index columns, bool log) {
+  if (!log) for_strip_elements(length, inner, columns, [&](Index at, Index) { dx[at] = dy[at] * y[at]; });
+  const T* terms = log ? dy : dx;
+  T total[strip_width], exponentials[strip_width];
+  fold_strip<Formula::add>(total, terms, length, inner, columns);
+  if (inner == 1) std::fill_n(total + 1, std::min(length, strip_width) - 1, total[0]);
+  for (Index at = 0; at < length * inner; at += inner == 1 ? strip_width : inner) {
+    const Index count = inner == 1 ? std::min(strip_width, length - at) : columns;
+    if (log) apply(Formula::exp, exponentials, y + at, count);
+    const T* probability = log ? exponentials : y + at;
+#pragma omp simd
+    for (Index j = 0; j < count; ++j) dx[at + j] = terms[at + j] - probability[j] * total[j];
   }
-  std::sort_heap(best, best + t.k, beats);
 }
 
 }  // namespace
@@ -174,19 +165,12 @@ void CpuBackend::softmax(Scratch&, const Softmax& s) {
   });
 }
 
-void CpuBackend::top_k(Scratch& scratch, const TopK& t) {
-  const Index inner = t.axis.inner, lines = t.axis.outer * inner;
-  const int parts = part_count(lines, lines * t.axis.length);
-  const Workspace<Index> heaps(scratch, parts, t.k > 1 && inner > 1 ? t.k : 0);
-  dispatch_number(t.dtype, [&]<class T>(T) {
-    for_parts(parts, lines, [&](int part, Index begin, Index end) {
-      for (Index line = begin; line < end; ++line) {
-        const Index o = line / inner, j = line % inner;
-        Index* out = t.indices + o * t.k * inner + j;
-        Index* best = heaps[part] ? heaps[part] : out;
-        top_of_line(t, static_cast<const T*>(t.in) + o * t.axis.length * inner + j, best);
-        for (Index i = 0; best != out && i < t.k; ++i) out[i * inner] = best[i];
-      }
+void CpuBackend::softmax_backward(Scratch&, const SoftmaxBackward& s) {
+  dispatch_real(s.dtype, [&]<class T>(T) {
+    for_strips(s.axis, 4, [&](Index o, Index first, Index columns) {
+      const Index at = o * s.axis.length * s.axis.inner + first;
+      softmax_backward_strip(static_cast<T*>(s.dx) + at, static_cast<const T*>(s.dy) + at,
+                             static_cast<const T*>(s.y) + at, s.axis.length, s.axis.inner, columns, s.log);
     });
   });
 }

@@ -1,4 +1,4 @@
-// The inner loops that are written on Eigen's SIMD packets. Only simd.cpp includes Eigen, which keeps builds short.
+// The inner loops that are written on Eigen's SIMD packets.
 #pragma once
 
 #include <cstring>
@@ -57,10 +57,11 @@ struct Simd {
 
   // out[j * out_stride + i] = in[i * in_stride + j]
   static void transpose(T* out, Index out_stride, const T* in, Index in_stride, Index rows, Index columns);
-
-  // out[i] = formula(in[i]) where has_simd_path(formula), or formula(1, in[i]) for a slope. `out` may be `in`.
-  static void apply(Formula formula, T* out, const T* in, Index count);
 };
+
+// out[i] = formula(in[i]) where has_simd_path(formula), or formula(1, in[i]) for a slope. `out` may be `in`.
+template <class T>
+void apply(Formula formula, T* out, const T* in, Index count);
 
 constexpr bool has_simd_path(Formula f) { return is_slope(f) || (is_transcendental(f) && arity(f) == 1); }
 

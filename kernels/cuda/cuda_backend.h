@@ -34,7 +34,9 @@ class CudaBackend final : public Backend {
   void convert(Scratch&, const Convert&) override;
   void random(Scratch&, const Random&) override;
   void sum(Scratch&, const Sum&) override;
+  void scan(Scratch&, const Scan&) override;
   void softmax(Scratch&, const Softmax&) override;
+  void softmax_backward(Scratch&, const SoftmaxBackward&) override;
   void top_k(Scratch&, const TopK&) override;
   void gather(Scratch&, const Indexed&) override;
   void scatter_add(Scratch&, const Indexed&) override;
@@ -47,6 +49,8 @@ class CudaBackend final : public Backend {
   void batch_norm(Scratch&, const BatchNorm&, const BatchNormForward&) override;
   void batch_norm_backward(Scratch&, const BatchNorm&, const BatchNormBackward&) override;
   void batch_norm_double_backward(Scratch&, const BatchNorm&, const BatchNormDoubleBackward&) override;
+  void layer_norm(Scratch&, const LayerNorm&, void* y, const void* bias) override;
+  void layer_norm_backward(Scratch&, const LayerNorm&, const LayerNormBackward&) override;
   void gru_cell(Scratch&, const GruCell&, void* next) override;
   void gru_cell_backward(Scratch&, const GruCell&, const void* d_next, const GruCellGradients&) override;
   void sgd_step(Scratch&, const SgdStep&) override;

@@ -30,6 +30,14 @@ void launch_teams_of(int team, Gpu& gpu, Index count, const Body& body) {
   if (team == one_block) launch_teams<one_block>(gpu, count, body);
 }
 
+// Gives each line to one team. A team of one suits short lines, or enough long ones to fill the GPU.
+template <class Body>
+void launch_lines(Stream& stream, const Axis& axis, const Body& body) {
+  const Index lines = axis.outer * axis.inner;
+  const bool too_few = axis.length > fold_depth && lines < stream.limits().multiprocessors * least_block_threads;
+  launch_teams_of(reads_along(axis) || too_few ? team_along(axis) : one_thread, stream.flushed(), lines, body);
+}
+
 // Folds each stretch of `span` elements. Items are the places of an [outer, parts, inner] array.
 template <class Rule>
 struct FoldPass {

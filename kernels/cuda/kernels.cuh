@@ -4,6 +4,8 @@
 #include "tally/kernels/cuda/batch_norm.cuh"
 #include "tally/kernels/cuda/fused.cuh"
 #include "tally/kernels/cuda/indexed.cuh"
+#include "tally/kernels/cuda/layer_norm.cuh"
 #include "tally/kernels/cuda/map.cuh"
 #include "tally/kernels/cuda/reduce.cuh"
+#include "tally/kernels/cuda/scan.cuh"
 #include "tally/kernels/cuda/stream.cuh"

@@ -7,12 +7,6 @@
 #include "tally/kernels/cuda/gpu.h"
 #include "tally/kernels/formulas.h"
 
-#ifdef __CUDACC__
-#define TALLY_DEVICE __device__ inline
-#else
-#define TALLY_DEVICE inline
-#endif
-
 namespace tally::kernels::cuda {
 
 // The threads of a team, which work on one item together.

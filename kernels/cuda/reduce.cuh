@@ -44,6 +44,22 @@ struct SoftmaxBody {
   }
 };
 
+template <class T>
+struct SoftmaxBackwardBody {
+  SoftmaxBackward s;
+
+  template <class Team>
+  TALLY_DEVICE void operator()(Index line, const Team& team) const {
+    const Index length = s.axis.length, inner = s.axis.inner, first = line / inner * length * inner + line % inner;
+    const T *dy = static_cast<const T*>(s.dy) + first, *y = static_cast<const T*>(s.y) + first;
+    T* dx = static_cast<T*>(s.dx) + first;
+    const auto term = [&](Index j) { return s.log ? dy[j * inner] : dy[j * inner] * y[j * inner]; };
+    const T total = T(team.fold(
+        length, 0.0, [&](Index j) { return double(term(j)); }, [](double a, double b) { return a + b; }));
+    team.each(length, [&](Index j) { dx[j * inner] = term(j) - (s.log ? std::exp(y[j * inner]) : y[j * inner]) * total; });
+  }
+};
+
 // Finds the element of each line that has `place` others ahead of it: the best of those behind the last one found.
 template <class T>
 struct NextBestRule {
@@ -120,11 +136,11 @@ void CudaBackend::sum(Scratch& scratch, const Sum& s) {
 }
 
 void CudaBackend::softmax(Scratch&, const Softmax& s) {
-  // A thread for each line suits short lines, or enough long ones to fill the GPU.
-  const Index lines = s.axis.outer * s.axis.inner;
-  const bool too_few = s.axis.length > fold_depth && lines < stream_.limits().multiprocessors * least_block_threads;
-  const int team = reads_along(s.axis) || too_few ? team_along(s.axis) : one_thread;
-  dispatch_real(s.dtype, [&]<class T>(T) { launch_teams_of(team, stream_.flushed(), lines, SoftmaxBody<T>{s}); });
+  dispatch_real(s.dtype, [&]<class T>(T) { launch_lines(stream_, s.axis, SoftmaxBody<T>{s}); });
+}
+
+void CudaBackend::softmax_backward(Scratch&, const SoftmaxBackward& s) {
+  dispatch_real(s.dtype, [&]<class T>(T) { launch_lines(stream_, s.axis, SoftmaxBackwardBody<T>{s}); });
 }
 
 void CudaBackend::top_k(Scratch& scratch, const TopK& t) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "tally/engine/autograd/op.h"
+#include "tally/engine/ops/accumulate.h"
 #include "tally/engine/tensor/checks.h"
 #include "tally/nn/functional.h"
 
@@ -75,11 +76,11 @@ struct Attention {
     Tensor dq = total(0, q), dk = total(1, k), dv = total(2, v);
     for (const Band& band : bands(q, k)) {
       const Tensor g = band.queries_of(pass.grad());
-      Tensor p = weights(band, q, k, mask);
+      const Tensor p = weights(band, q, k, mask);
       if (dv.defined()) band.keys_of(dv).add_(matmul(p.transpose(-1, -2), g));
       if (!dq.defined() && !dk.defined()) continue;
-      const Tensor d_scores = matmul(g * scale, band.keys_of(v).transpose(-1, -2)) * p;
-      d_scores.sub_(std::move(p) * d_scores.sum(-1, {.keepdim = true}));
+      const Tensor d_scores =
+          softmax_gradient(matmul(g * scale, band.keys_of(v).transpose(-1, -2)), p, p.dim() - 1, false);
       if (dq.defined()) band.queries_of(dq).copy_(matmul(d_scores, band.keys_of(k)));
       if (dk.defined()) band.keys_of(dk).add_(matmul(d_scores.transpose(-1, -2), band.queries_of(q)));
     }

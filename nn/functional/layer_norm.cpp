@@ -1,5 +1,4 @@
-// Layer normalisation. Seen as a batch of one with a channel for each row, it is batch normalisation, whose kernels it
-// borrows. One node saves the input and two numbers for each row.
+// Layer normalisation. One node saves the input and two numbers for each row.
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/tensor/checks.h"
 #include "tally/nn/functional.h"
@@ -8,19 +7,16 @@ namespace tally {
 namespace detail {
 namespace {
 
-struct RowStatistics {
-  Tensor mean, inverse_std;  // in the input's shape, with 1 for each normalised dimension
-
-  template <class Kernel, class Rest>
-  void run(const char* name, Kernel kernel, const Tensor& x, double eps, const Rest& rest) const {
-    const Index rows = mean.numel();
-    const Tensor in = dense(name, x), unit = ones(rows, x.options());
-    launch(name, x.device(), kernel,
-           kernels::BatchNorm{x.dtype(), 1, rows, x.numel() / rows, eps, address(in), address(unit), address(mean),
-                              address(inverse_std)},
-           rest);
-  }
-};
+// `mean` and `inverse_std` have an element for each row.
+template <class Kernel, class... Rest>
+void launch_rows(const char* name, Kernel kernel, const Tensor& x, const Tensor& weight, const Tensor& mean,
+                 const Tensor& inverse_std, double eps, const Rest&... rest) {
+  const Tensor in = dense(name, x), scales = dense(name, weight);
+  launch(name, x.device(), kernel,
+         kernels::LayerNorm{x.dtype(), mean.numel(), x.numel() / mean.numel(), eps, address(in), address(scales),
+                            address(mean), address(inverse_std)},
+         rest...);
+}
 
 Tensor scaled_and_shifted(Tensor x, const Tensor& weight, const Tensor& bias) {
   if (weight.defined()) x = std::move(x) * weight;
@@ -43,33 +39,26 @@ void layer_norm_backward(Backward& pass, int rank, double eps) {
     return pass.differentiate(
         [=](const Tensors& in) { return Tensors{composed_layer_norm(in[0], rank, in[1], {}, eps)}; }, {x, weight});
   }
-  const RowStatistics rows = {dense(name, pass.saved(2)), dense(name, pass.saved(3))};
-  if (pass.wants(1)) pass.give(1, (x - rows.mean) * rows.inverse_std * pass.grad());
-  if (!pass.wants(0)) return;
-  const Tensor dy = dense(name, scaled_and_shifted(pass.take_grad(), weight, {}));
-  const Tensor unused_dweight = allocate(name, rows.mean.sizes(), x),
-               unused_dbias = allocate(name, rows.mean.sizes(), x);
-  Tensor dx = allocate(name, x.sizes(), x);
-  rows.run(name, &Backend::batch_norm_backward, x, eps,
-           kernels::BatchNormBackward{address(dy), address(dx), address(unused_dweight), address(unused_dbias)});
+  Tensor dy = pass.take_grad();
+  dy = dense(name, dy);
+  Tensor dx = !pass.wants(0) ? Tensor() : is_reusable(dy) ? dy : allocate(name, x.sizes(), x);
+  Tensor dweight = pass.wants(1) ? allocate(name, weight.sizes(), x) : Tensor();
+  launch_rows(name, &Backend::layer_norm_backward, x, weight, pass.saved(2), pass.saved(3), eps,
+              kernels::LayerNormBackward{address(dy), address(dx), address(dweight)});
+  dy = {};
   pass.give(0, std::move(dx));
+  pass.give(1, std::move(dweight));
 }
 
 Tensor fused_layer_norm(const Tensor& x, int rank, const Tensor& weight, const Tensor& bias, double eps) {
   Op op("layer_norm", {&x, &weight, &bias});
-  Dims per_row = x.sizes();
-  std::fill(per_row.end() - rank, per_row.end(), 1);
-  const RowStatistics rows = {allocate(op.name(), per_row, x), allocate(op.name(), per_row, x)};
+  const Index rows = product(x.sizes(), 0, x.dim() - rank);
+  const Tensor mean = allocate(op.name(), rows, x), inverse_std = allocate(op.name(), rows, x);
+  const Tensor shifts = dense(op.name(), bias);
   Tensor y = allocate(op.name(), x.sizes(), x);
-  {
-    const NoGrad no_grad;
-    const Tensor no_shift = zeros(per_row, x.options());
-    rows.run(op.name(), &Backend::batch_norm, x, eps,
-             kernels::BatchNormForward{address(no_shift), nullptr, nullptr, 0, address(y)});
-    y = scaled_and_shifted(std::move(y), weight, bias);
-  }
+  launch_rows(op.name(), &Backend::layer_norm, x, weight, mean, inverse_std, eps, address(y), address(shifts));
   int slot = 0;
-  for (const Tensor* tensor : {&x, &weight, &rows.mean, &rows.inverse_std}) op.save(slot++, *tensor);
+  for (const Tensor* tensor : {&x, &weight, &mean, &inverse_std}) op.save(slot++, *tensor);
   return op.finish(std::move(y), [rank, eps](Backward& pass) { layer_norm_backward(pass, rank, eps); });
 }
 
