@@ -200,7 +200,12 @@ def main() -> None:
         parser.error("--kernels runs on the CPU only")
     if min(args.rounds, args.steps, args.threads) < 1:
         parser.error("--rounds, --steps and --threads must be 1 or more")
-    others = [(args.kernels, compare_kernels), (args.scaling, compare_scaling), (args.busy, compare_busy), (args.against, compare_builds)]
+    others = [
+        (args.kernels, compare_kernels),
+        (args.scaling, compare_scaling),
+        (args.busy, compare_busy),
+        (args.against, compare_builds),
+    ]
     next((compare for is_asked, compare in others if is_asked), compare_workloads)(args)
 
 

@@ -34,7 +34,8 @@ TALLY_HOST_DEVICE T softplus_from(T x, T beta, T threshold, T tail) {
 
 template <class T>
 TALLY_HOST_DEVICE T logit_loss_from(T logit, T target, T tail) {
-  return (1 - target) * logit + ((logit < 0 ? -logit : T(0)) + tail);
+  // Neither term cancels the other. As in PyTorch, a logit of minus infinity gives NaN.
+  return (logit > 0 ? (1 - target) * logit : (logit - logit) - target * logit) + tail;
 }
 
 // As in PyTorch, a prediction that is certain and wrong costs 100, and not infinity. The fma is written out because

@@ -56,8 +56,8 @@ struct Sum {
   const void* in;
 };
 
-// out[o, j, i] = the sum of `in` along the axis up to j or, if `backwards`, from j on. Reals are summed in a wider type,
-// or in short stretches.
+// out[o, j, i] = the sum of `in` along the axis up to j or, if `backwards`, from j on. Reals are summed in a wider
+// type, or in short stretches.
 struct Scan {
   DType dtype;
   Axis axis;
@@ -111,6 +111,7 @@ struct Indexed {
   Index ignored;
   void* out;
   const void* in;
+  const void* weights = nullptr;  // if given, a gather or scatter_add of reals multiplies by weights[j]
 };
 
 // Fills `out` from a counter-based generator: element i depends on (seed, draw, i) alone, so every device and thread

@@ -61,6 +61,7 @@
   ROW(softplus,        3, real,   transcendental, softplus_from(a, b, c, softplus_tail(a * b))) \
   ROW(bce,             2, real,   transcendental, cross_entropy_of(a, b)) \
   ROW(bce_with_logits, 2, real,   transcendental, logit_loss_from(a, b, softplus_tail(a))) \
+  ROW(smooth_l1,       2, real,   algebraic,      std::abs(a) < b ? a * a / (2 * b) : std::abs(a) - b / 2) \
   ROW(dropout_mask,    2, real,   algebraic,      a < b ? T(0) : 1 / (1 - b))
 // clang-format on
 

@@ -22,7 +22,8 @@ struct NormaliseRow {
     // The variance is taken about the mean, so that it loses no digits. `rest` is what rounding the mean to T loses.
     const T mean = T(mean_of([&](Index i) { return double(x[i]); }));
     const double rest = mean_of([&](Index i) { return double(x[i]) - mean; });
-    const double variance = mean_of([&](Index i) { return (double(x[i]) - mean - rest) * (double(x[i]) - mean - rest); });
+    const double variance =
+        mean_of([&](Index i) { return (double(x[i]) - mean - rest) * (double(x[i]) - mean - rest); });
     const T scale = T(1 / std::sqrt(variance + n.eps)), shift = T(-rest * scale);
     team.each(1, [&](Index) {
       static_cast<T*>(n.mean)[row] = mean;
@@ -30,7 +31,8 @@ struct NormaliseRow {
     });
     T* out = y + row * n.width;
     const auto normal = [=](Index i) { return (x[i] - mean) * scale + shift; };
-    if (weight && bias) return team.each(n.width, [=, add = bias](Index i) { out[i] = normal(i) * weight[i] + add[i]; });
+    if (weight && bias)
+      return team.each(n.width, [=, add = bias](Index i) { out[i] = normal(i) * weight[i] + add[i]; });
     team.each(n.width, [=](Index i) { out[i] = weight ? normal(i) * weight[i] : normal(i); });
     if (bias) team.each(n.width, [=, add = bias](Index i) { out[i] += add[i]; });
   }

@@ -55,7 +55,7 @@ Tensors Checkpoint::arguments(Pass& pass) const {
   for (const Saved& input : inputs) {
     const Saved kept = unpacked(input, pass);
     check_unchanged(kept, "each input");
-    Tensor& argument = all[kept.slot] = tensor_from(kept);
+    Tensor& argument = all[kept.slot] = tensor_from(kept, kept.storage);
     impl(argument).edge = kept.edge;
     argument = kept.edge.node ? argument.view_as(argument) : argument.requires_grad_(requires_grad[kept.slot]);
     impl(argument).is_parameter = false;
@@ -69,7 +69,7 @@ Vector<Saved> Checkpoint::run_again(Pass& pass) {
   const Tensors given = arguments(pass);
   Vector<Saved> values;
   const Packer collect([&](const Tensor& value) {
-    values.push_back(saved_from(0, value));
+    values.emplace_back(0, impl(value));
     return nullptr;
   });
   const DrawLog replay(draws);
@@ -89,7 +89,7 @@ struct Dropped final : Packed {
     if (!pass.recomputed.contains(key)) pass.recomputed.emplace(key, checkpoint->run_again(pass));
     const Saved kept = std::move(pass.recomputed[key][index]);
     check_unchanged(kept, "each tensor that is saved for backward");
-    return tensor_from(kept);
+    return tensor_from(kept, kept.storage);
   }
   void list_edges(EdgeVisitor& visit) const override { visit(checkpoint, "checkpoint"); }
   std::string describe() const override { return "Tensor to recompute"; }
@@ -105,7 +105,7 @@ Tensors run_first(const std::function<Tensors(const Tensors&)>& function, const 
   self->set_function(function);
   for (const Tensor& input : inputs) {
     if (input.defined()) {
-      Saved& kept = self->inputs.emplace_back(saved_from(std::ssize(self->requires_grad), input));
+      Saved& kept = self->inputs.emplace_back(std::ssize(self->requires_grad), impl(input));
       kept.edge = impl(input).edge;
       pack(kept, input);  // by any outer checkpoint or hook, which is how they nest
     }

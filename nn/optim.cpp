@@ -137,7 +137,7 @@ void Adam::step() {
                              .weight_decay = decoupled_ ? 0 : options.weight_decay,
                              .correction1 = 1 - std::pow(options.beta1, ++steps_[i]),
                              .correction2 = 1 - std::pow(options.beta2, steps_[i]),
-.shrink = decoupled_ ? 1 - options.lr * options.weight_decay : 1};
+                             .shrink = decoupled_ ? 1 - options.lr * options.weight_decay : 1};
   });
 }
 

@@ -85,7 +85,7 @@ Tensor Pass::accumulator(const Edge& edge, const Tensor& like) {
   return total.dtype() == like.dtype() && total.device() == like.device() ? total : Tensor();
 }
 
-void Pass::add(const Edge& edge, Tensor&& gradient) {
+[[gnu::flatten]] void Pass::add(const Edge& edge, Tensor&& gradient) {
   const Signature& wanted = edge.node->outputs[edge.output];
   if (shape(gradient) != wanted.sizes) gradient = sum_to(std::move(gradient), wanted.sizes);
   if (impl(gradient).dtype != wanted.dtype || impl(gradient).device() != wanted.device) {
@@ -117,7 +117,7 @@ void Pass::notify(Node& node, std::size_t output, Tensor& gradient) {
   }
 }
 
-void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
+[[gnu::flatten]] void Pass::run_node(Node& node, SmallArray<Tensor, 1>& grads) {
   bool onward = false;
   for (const Edge& input : node.inputs) {
     if (!is_needed(input.node.get())) continue;
@@ -163,7 +163,8 @@ Tensors Pass::run() {
     }
     run_node(*node, grads);
     spare_ = frontier_.extract(frontier_.begin());  // still the youngest, since its inputs are older
-    spare_.mapped() = Waiting();
+    spare_.mapped().grads.clear();
+    spare_.mapped().node.reset();
   }
   return std::move(results_);
 }

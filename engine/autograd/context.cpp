@@ -24,24 +24,23 @@ Tensor Backward::grad_or_zeros(std::size_t output) {
   return grad(output).defined() ? grad(output) : zeros(like.sizes, {.dtype = like.dtype, .device = like.device});
 }
 
-[[gnu::flatten]] Tensor Backward::saved(int slot) const {
-  for (const Saved& kept : saved_) {
-    if (kept.slot != slot) continue;
-    if (kept.storage->version != kept.version) fail_modified_in_place(node_, kept, pass_.carried_over_);
-    return tensor_from(kept, is_grad_enabled() ? &node_ : nullptr);
-  }
-  return {};
+Saved* Backward::current(int slot) const {
+  const auto kept = std::ranges::find(saved_, slot, &Saved::slot);
+  if (kept == saved_.end()) return nullptr;
+  if (kept->storage->version != kept->version) fail_modified_in_place(node_, *kept, pass_.carried_over_);
+  return &*kept;
 }
 
-Tensor Backward::take_saved(int slot) {
-  Tensor value = saved(slot);
-  if (pass_.retain_graph_ || is_grad_enabled()) return value;
-  for (Saved& kept : saved_) {
-    if (kept.slot != slot) continue;
-    node_.saved_released = true;  // at once, in case the derivative throws
-    kept.storage.reset();
-  }
-  return value;
+[[gnu::flatten]] Tensor Backward::saved(int slot) const {
+  const Saved* kept = current(slot);
+  return kept ? tensor_from(*kept, kept->storage, is_grad_enabled() ? &node_ : nullptr) : Tensor();
+}
+
+[[gnu::flatten]] Tensor Backward::take_saved(int slot) {
+  Saved* kept = pass_.retain_graph_ || is_grad_enabled() ? nullptr : current(slot);
+  if (!kept) return saved(slot);
+  node_.saved_released = true;  // at once, in case the derivative throws
+  return tensor_from(*kept, std::move(kept->storage));
 }
 
 void Backward::differentiate(const std::function<Tensors(const Tensors&)>& composed, Tensors inputs) {

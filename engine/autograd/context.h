@@ -40,6 +40,9 @@ class Backward {
   void differentiate(const std::function<Tensors(const Tensors&)>& composed, Tensors inputs);
 
  private:
+  // Null if nothing was saved in that slot. Throws if it has been written to since.
+  Saved* current(int slot) const;
+
   Pass& pass_;
   Node& node_;
   SmallArray<Tensor, 1>& grads_;

@@ -2,8 +2,12 @@
 
 namespace tally {
 
+namespace detail {
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local bool grad_enabled;
+}
+
 // Whether this thread's operations are recorded. Each new thread starts with it on.
-bool is_grad_enabled();
+inline bool is_grad_enabled() { return detail::grad_enabled; }
 
 // Sets this thread's grad mode until the end of the scope.
 class [[nodiscard]] GradMode {

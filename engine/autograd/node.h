@@ -32,6 +32,9 @@ struct Signature {
 
 // A value that a node keeps for backward: all that makes a tensor, without the tensor object.
 struct Saved {
+  Saved() = default;
+  Saved(int place, const TensorImpl& value);  // with no edge
+
   int slot = 0;
   Ref<Storage> storage;
   Layout layout;

@@ -4,7 +4,7 @@
 
 namespace tally::detail {
 
-Op::Op(const char* name, std::initializer_list<const Tensor*> inputs) : observed_(name), name_(name) {
+[[gnu::flatten]] Op::Op(const char* name, std::initializer_list<const Tensor*> inputs) : observed_(name), name_(name) {
   for (std::size_t i = 0; i < inputs.size(); ++i) connect(i, inputs.size(), *inputs.begin()[i]);
 }
 
@@ -32,7 +32,7 @@ void Op::connect(std::size_t i, std::size_t count, const Tensor& input) {
 
 [[gnu::flatten]] Saved& Op::keep(int slot, const Tensor& value) {
   if (saved_.empty()) saved_.reserve(2);
-  return saved_.emplace_back(saved_from(slot, value));
+  return saved_.emplace_back(slot, impl(value));
 }
 
 void Op::save(int slot, const Tensor& value) {
@@ -78,7 +78,7 @@ void Op::wrote(const Tensor& target) const {
   if (watcher) watcher->history_rewritten(impl(target));
 }
 
-void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
+[[gnu::flatten]] void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
   node->inputs = std::move(edges_);
   node->saved = std::move(saved_);
   node->has_zero_derivative = zero_derivative_;
@@ -94,7 +94,7 @@ void Op::attach(const Ref<Node>& node, std::span<const Tensor> outputs) {
   }
   if (active_packer) {  // only now do the outputs have their values and their history
     node->may_be_packed = true;
-    for (Saved& kept : node->saved) pack(kept, tensor_from(kept, node.get()));
+    for (Saved& kept : node->saved) pack(kept, tensor_from(kept, kept.storage, node.get()));
   }
   if (Observer* watcher = observer()) watcher->node_recorded(*node);
 }

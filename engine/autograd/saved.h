@@ -8,16 +8,14 @@ namespace tally::detail {
 
 extern constinit thread_local const Packer* active_packer;
 
-// With no edge.
-inline Saved saved_from(int slot, const Tensor& value) {
-  const TensorImpl& source = impl(value);
-  return {slot, source.storage, source.layout, source.dtype, source.storage->version, {}};
-}
+inline Saved::Saved(int place, const TensorImpl& value)
+    : slot(place), storage(value.storage), layout(value.layout), dtype(value.dtype), version(value.storage->version) {}
 
-// A new tensor object on the value's memory. It has its history too if `owner`, the node that saved it, is given.
-inline Tensor tensor_from(const Saved& kept, Node* owner = nullptr) {
-  auto value = make<TensorImpl>(kept.storage, kept.layout, kept.dtype);
-  value->view = {.is_view = true, .base_requires_grad = true, .recorded_writes = kept.storage->recorded_writes};
+// A new tensor object on `storage`, the value's memory. It has its history too if `owner`, the node that saved it, is
+// given.
+inline Tensor tensor_from(const Saved& kept, Ref<Storage> storage, Node* owner = nullptr) {
+  auto value = make<TensorImpl>(std::move(storage), kept.layout, kept.dtype);
+  value->view = {.is_view = true, .base_requires_grad = true, .recorded_writes = value->storage->recorded_writes};
   if (owner) value->edge = kept.is_own_output ? Edge{Ref<Node>(owner), kept.edge.output} : kept.edge;
   return Access::wrap(std::move(value));
 }

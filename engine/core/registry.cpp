@@ -41,7 +41,7 @@ void add_to_totals(ObjectKind kind, std::uint32_t size, std::int64_t count) {
 constinit std::atomic<Observer*> active_observer = nullptr;
 constinit thread_local PassedOver passed_over = PassedOver::nothing;
 
-void Registry::enrol(Object& object, std::size_t size) noexcept {
+[[gnu::flatten]] void Registry::enrol(Object& object, std::size_t size) noexcept {
   object.size_ = static_cast<std::uint32_t>(size);
   if (Observer* watcher = observer()) watcher->object_made(object);
   const std::lock_guard guard(registry.lock);
@@ -53,7 +53,7 @@ void Registry::enrol(Object& object, std::size_t size) noexcept {
   add_to_totals(object.kind_, object.size_, 1);
 }
 
-void Registry::destroy(Object* object) noexcept {
+[[gnu::flatten]] void Registry::destroy(Object* object) noexcept {
   if (Observer* watcher = observer()) watcher->object_dying(*object);
   {
     const std::lock_guard guard(registry.lock);

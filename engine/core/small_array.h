@@ -19,6 +19,12 @@ class SmallArray {
     size_ = size;
   }
 
+  void clear() {
+    if (size_ > N) spilled_.clear();
+    for (T& item : inline_) item = T();
+    size_ = 0;
+  }
+
   std::size_t size() const { return size_; }
   T* begin() { return size_ > N ? spilled_.data() : inline_.data(); }
   T* end() { return begin() + size_; }

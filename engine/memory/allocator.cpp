@@ -9,7 +9,7 @@
 namespace tally::detail {
 namespace {
 
-constexpr int most_spares = 64;
+constexpr int most_spares = 1024;  // so that a step of many small tensors takes no new records
 
 // Keeps the pool sorted after a free block has changed its size, which seldom changes its place.
 void resort(Block* block) {

@@ -4,6 +4,7 @@
 #include "tally/engine/ops/random.h"
 #include "tally/engine/tensor/checks.h"
 #include "tally/kernels/formulas.h"
+#include "tally/kernels/philox.h"
 
 namespace tally {
 namespace {
@@ -113,14 +114,18 @@ Tensor arange(std::int64_t start, std::int64_t end, std::int64_t step, const Ten
   }
   const std::int64_t count = span == 0 ? 0 : (span > 0 ? span - 1 : span + 1) / step + 1;
   const Tensor result = detail::allocate("arange", count, DType::i64, options.device);
+  // The first few are uploaded, and each addition then doubles them.
+  std::array<std::int64_t, 2048> first;
+  std::int64_t done = std::min(std::ssize(first), count);
+  for (std::int64_t i = 0; i < done; ++i) first[i] = start + i * step;
   detail::with_backend("arange", detail::runtime(options.device), [&](kernels::Backend& backend) {
-    std::array<std::int64_t, 2048> values;  // a piece at a time, so that it takes no memory outside the tally
-    for (std::int64_t first = 0; first < count; first += std::ssize(values)) {
-      const std::int64_t some = std::min(std::ssize(values), count - first);
-      for (std::int64_t i = 0; i < some; ++i) values[i] = start + (first + i) * step;
-      backend.upload(static_cast<std::int64_t*>(detail::address(result)) + first, values.data(), some * sizeof(values[0]));
-    }
+    if (done > 0) backend.upload(detail::address(result), first.data(), done * sizeof(first[0]));
   });
+  for (; done < count; done *= 2) {
+    const std::int64_t more = std::min(done, count - done);
+    const Operand earlier = result.narrow(0, 0, more), shift = done * step;
+    detail::launch_map("arange", kernels::Formula::add, result.narrow(0, done, more), {&earlier, &shift});
+  }
   return converted("arange", result, options);
 }
 
@@ -130,6 +135,22 @@ Tensor rand(const Dims& sizes, const TensorOptions& options) {
 
 Tensor randn(const Dims& sizes, const TensorOptions& options) {
   return drawn("randn", create("randn", sizes, options), Random::normal);
+}
+
+// Fisher and Yates's shuffle, on the host, since each swap depends on those before.
+Tensor randperm(std::int64_t n, const TensorOptions& options) {
+  const Tensor result = detail::allocate("randperm", n, DType::i64, options.device);
+  const detail::Draw draw = detail::next_draw();
+  detail::with_backend("randperm", detail::runtime(options.device), [&](kernels::Backend& backend) {
+    std::vector<std::int64_t> order(n);
+    for (std::int64_t i = 1; i < n; ++i) {
+      const double share = kernels::unit_interval<double>(kernels::philox(draw.seed, draw.number, i).first);
+      order[i] = i;
+      std::swap(order[i], order[static_cast<std::int64_t>(share * static_cast<double>(i + 1))]);
+    }
+    if (n > 0) backend.upload(detail::address(result), order.data(), order.size() * sizeof(order[0]));
+  });
+  return converted("randperm", result, options);
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Dims& sizes, const TensorOptions& options) {

@@ -10,23 +10,26 @@ namespace {
 
 template <class Kernel>
 void launch_indexed(const char* name, Kernel kernel, const Tensor& out, const Tensor& in, const Tensor& index,
-                    const Lookup& lookup) {
+                    const Lookup& lookup, const Tensor& weights = {}) {
   if (lookup.axis.outer * lookup.count * lookup.axis.inner == 0) return;
   const Tensor values = dense(name, in), places = dense(name, index);
   launch(name, in.device(), kernel,
          kernels::Indexed{in.dtype(), lookup.axis, lookup.count, static_cast<const Index*>(address(places)),
                           lookup.index_strides, lookup.ignored.has_value(), lookup.ignored.value_or(0), address(out),
-                          address(values)});
+                          address(values), address(weights)});
 }
 
-Tensor scatter_add(const Tensor& gathered, const Tensor& index, const Lookup& lookup, const Dims& table_sizes) {
+Tensor scatter_add(const Tensor& gathered, const Tensor& index, const Lookup& lookup, const Dims& table_sizes,
+                   const Tensor& weights) {
   Op op("scatter_add", {&gathered});
   op.save(0, index);
+  op.save(1, weights);
   const bool nothing = gathered.numel() == 0 || product(table_sizes) == 0;
   Tensor table = nothing ? zeros(table_sizes, gathered.options()) : allocate(op.name(), table_sizes, gathered);
-  launch_indexed(op.name(), nothing ? &Backend::scatter_add : &Backend::scatter, table, gathered, index, lookup);
+  launch_indexed(op.name(), nothing ? &Backend::scatter_add : &Backend::scatter, table, gathered, index, lookup,
+                 weights);
   return op.finish(std::move(table), [lookup](Backward& pass) {
-    pass.give(0, gather("gather", pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
+    pass.give(0, gather("gather", pass.grad(), pass.saved(0), lookup, pass.input(0).sizes, pass.saved(1)));
   });
 }
 
@@ -96,21 +99,22 @@ const Tensor& put(const char* name, const Tensor& target, int dim, Tensor index,
   return target;
 }
 
-Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup,
-              const Dims& sizes) {
+Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes,
+              const Tensor& weights) {
   Op op(operation, {&table});
   op.save(0, index);
+  op.save(1, weights);
   Tensor gathered = allocate(operation, sizes, table);
-  launch_indexed(operation, &Backend::gather, gathered, table, index, lookup);
+  launch_indexed(operation, &Backend::gather, gathered, table, index, lookup, weights);
   return op.finish(std::move(gathered), [lookup](Backward& pass) { gather_backward(pass, lookup); });
 }
 
 void gather_backward(Backward& pass, const Lookup& lookup) {
   // A table that is read many times, as an embedding is, gets one gradient and not one for each reading.
   if (const Tensor total = pass.accumulator(0); total.defined()) {
-    launch_indexed(pass.node().name, &Backend::scatter_add, total, pass.grad(), pass.saved(0), lookup);
+    launch_indexed(pass.node().name, &Backend::scatter_add, total, pass.grad(), pass.saved(0), lookup, pass.saved(1));
   } else {
-    pass.give(0, scatter_add(pass.grad(), pass.saved(0), lookup, pass.input(0).sizes));
+    pass.give(0, scatter_add(pass.grad(), pass.saved(0), lookup, pass.input(0).sizes, pass.saved(1)));
   }
 }
 

@@ -21,9 +21,12 @@ struct Lookup {
   static Lookup rows(kernels::Axis axis, Index count) { return {axis, count, {0, 1, 0}}; }
 };
 
-// The elements of `table` that `index` names, in the shape `sizes`.
-Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes);
-// The derivative of a gather that saved its index in slot 0: adds each gradient back where its element came from.
+// The elements of `table` that `index` names, in the shape `sizes`. `weights` are dense constants of the
+// table's type, one for each of the `count` places.
+Tensor gather(const char* operation, const Tensor& table, const Tensor& index, const Lookup& lookup, const Dims& sizes,
+              const Tensor& weights = {});
+// The derivative of a gather that saved its index in slot 0, and any weights in slot 1: adds each gradient back where
+// its element came from.
 void gather_backward(Backward& pass, const Lookup& lookup);
 // Writes `values` where a gather would read them. Outside `dim`, values that are smaller than the target go to its
 // corner.

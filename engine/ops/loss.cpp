@@ -38,6 +38,9 @@ constexpr detail::Rule bce_rule = {"binary_cross_entropy", kernels::Formula::bce
 constexpr detail::Rule bce_with_logits_rule = {"binary_cross_entropy_with_logits", kernels::Formula::bce_with_logits,
     {both_operands, [](detail::Terms& t) { return std::move(t.g) * (t.x().sigmoid() - t.b); }},
     {detail::Partial::a, [](detail::Terms& t) { return -std::move(t.g) * t.a; }}};
+// a is the error, and b is beta.
+constexpr detail::Rule smooth_l1_rule = {"smooth_l1_loss", kernels::Formula::smooth_l1,
+    {detail::Partial::a, [](detail::Terms& t) { return (std::move(t.a) / t.b).clamp(-1, 1) * std::move(t.g); }}};
 // clang-format on
 
 // The dimension of the classes.
@@ -105,8 +108,7 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1L
   check_target("smooth_l1_loss", input, target);
   if (!(options.beta >= 0)) detail::fail("smooth_l1_loss", "expected beta of 0 or more, got {}", options.beta);
   if (options.beta == 0) return l1_loss(input, target, {options.reduction});
-  const Tensor error = input - target, near = error.clamp(-options.beta, options.beta);
-  return reduced(near * (error - near / 2) / options.beta, options.reduction);
+  return reduced(detail::map(smooth_l1_rule, input - target, options.beta), options.reduction);
 }
 
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, const LossOptions& options) {

@@ -42,7 +42,7 @@ struct MapDerivative {
     const bool wants_a = pass.wants(0) && rule->by_a.compute, wants_b = pass.wants(1) && rule->by_b.compute;
     const int used = (wants_a ? rule->by_a.needs : 0) | (wants_b ? rule->by_b.needs : 0);
     const auto saved = [&](int need, int slot) { return used & need ? pass.take_saved(slot) : Tensor(); };
-    Terms terms = {{}, saved(Partial::a, slot_a), saved(Partial::b, slot_b), saved(Partial::y, slot_y), c};
+    Terms terms(saved(Partial::a, slot_a), saved(Partial::b, slot_b), saved(Partial::y, slot_y), c);
     if (number_at >= 0) (number_at == 0 ? terms.a : terms.b) = number;
     // The last partial is given the gradient to keep, so that it can reuse the buffer.
     if (wants_b) {
@@ -59,52 +59,60 @@ struct MapDerivative {
 // Saves the operands that the wanted partials need, computes into the tensor that `choose_output` then gives, and
 // records the node.
 template <class ChooseOutput>
-Tensor evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, double c, ChooseOutput choose_output) {
+void evaluate(const Rule& rule, Op& op, const Operand& a, const Operand& b, double c, ChooseOutput choose_output) {
+  const Operand constant = c;
+  const bool unary = !is_number(b) && !Access::tensor(b).defined();
+  const auto compute = [&](const Tensor& y) {
+    launch_map(rule.name, rule.formula, y, {&a, unary ? &a : &b, &constant});
+  };
+  if (!op.recording()) return compute(choose_output());
+
   const int needs = needs_of(rule, op);
   if (needs & Partial::a) op.save(slot_a, Access::tensor(a));
   if (needs & Partial::b) op.save(slot_b, Access::tensor(b));
   if (!(op.wants(0) && rule.by_a.compute) && !(op.wants(1) && rule.by_b.compute)) op.set_zero_derivative();
-  Tensor y = choose_output();
+  const Tensor& y = choose_output();
   if (needs & Partial::y) op.save_output(slot_y, y);
   const int number_at = is_number(a) ? 0 : is_number(b) ? 1 : -1;
   const Ref<Node> node = op.node_for(MapDerivative{&rule, c, Access::number(number_at == 0 ? a : b).real, number_at});
-
-  const Operand constant = c;
-  const bool unary = !is_number(b) && !Access::tensor(b).defined();
-  launch_map(rule.name, rule.formula, y, {&a, unary ? &a : &b, &constant});
-  if (node) op.attach(node, {&y, 1});
-  return y;
+  compute(y);
+  op.attach(node, {&y, 1});
 }
 
-// A reusable operand's buffer as a result. Its tensor object serves too, unless hooks or a .grad() belong to it.
-Tensor recycled(const Tensor& operand) {
+// Readies a reusable operand's tensor object to serve as a result. It cannot if hooks or a .grad() belong to it.
+bool recycle(const Tensor& operand) {
   TensorImpl& self = impl(operand);
-  if (self.grad.defined() || self.frozen || (self.edge.node && self.edge.node->listeners())) return alias(operand);
+  if (self.grad.defined() || self.frozen || (self.edge.node && self.edge.node->listeners())) return false;
   self.edge.node.reset();
   self.view = {};
-  return operand;
+  return true;
 }
 
 // Flattened, like the derivative: on a small tensor, calls to a handle's tiny members cost more than the arithmetic.
 [[gnu::flatten]] Tensor map_fresh(const Rule& rule, Operand& a, Operand& b, double c, DType dtype) {
   cast(rule.name, a, dtype);
   cast(rule.name, b, dtype);
-  const Tensor &ta = Access::tensor(a), &tb = Access::tensor(b);
+  Tensor &ta = Access::tensor(a), &tb = Access::tensor(b);
   const bool both = ta.defined() && tb.defined();
-  if (both) check_same_device(rule.name, ta, tb);
+  if (both && impl(ta).device() != impl(tb).device()) check_same_device(rule.name, ta, tb);
   const Tensor& any = ta.defined() ? ta : tb;
-  const Dims sizes = both && shape(ta) != shape(tb) ? broadcast_shapes(rule.name, shape(ta), shape(tb)) : shape(any);
+  std::optional<Dims> broadcast;
+  if (both && shape(ta) != shape(tb)) broadcast = broadcast_shapes(rule.name, shape(ta), shape(tb));
+  const Dims& sizes = broadcast ? *broadcast : shape(any);
 
   Op op(rule.name, {&ta, &tb});
-  Tensor result = evaluate(rule, op, a, b, c, [&] {
+  Tensor result, *recycled = nullptr;
+  evaluate(rule, op, a, b, c, [&]() -> const Tensor& {
     // Saving an operand has given its storage a second owner, so it is not reusable.
-    for (const Tensor* operand : {&ta, &tb}) {
-      if (operand->defined() && is_reusable(*operand) && shape(*operand) == sizes) return recycled(*operand);
+    for (Tensor* operand : {&ta, &tb}) {
+      if (!operand->defined() || !is_reusable(*operand) || (broadcast && shape(*operand) != sizes)) continue;
+      return recycle(*operand) ? *(recycled = operand) : result = alias(*operand);
     }
-    return allocate(rule.name, sizes, any);
+    return result = allocate(rule.name, sizes, any);
   });
+  if (recycled) result = std::move(*recycled);
   // Arguments live to the end of the caller's expression, where they would keep the result from being reusable.
-  for (Operand* operand : {&a, &b}) Access::tensor(*operand) = Tensor();
+  for (Tensor* operand : {&ta, &tb}) *operand = Tensor();
   return result;
 }
 
@@ -130,7 +138,7 @@ const Tensor& map_into(const Rule& rule, const Tensor& target, Operand& b, DType
       (needs & Partial::b || impl(other).layout != impl(target).layout)) {
     other = other.clone();
   }
-  evaluate(rule, op, needs & Partial::a ? target.clone() : target, b, 0, [&] {
+  evaluate(rule, op, needs & Partial::a ? target.clone() : target, b, 0, [&]() -> const Tensor& {
     op.wrote(target);
     return target;
   });
@@ -191,7 +199,7 @@ void launch_map(const char* operation, Formula formula, const Tensor& out,
                 std::initializer_list<const Operand*> inputs) {
   const TensorImpl& y = impl(out);
   const Dims& sizes = y.layout.sizes;
-  if (product(sizes) == 0) return;
+  if (std::ranges::count(sizes, 0) > 0) return;
   Index strides[3][Dims::capacity];  // not Dims, which would be cleared on every call
   const auto source = [&](std::size_t i) -> kernels::Source {
     if (i >= inputs.size()) return {};

@@ -11,6 +11,10 @@ using kernels::Formula;
 
 // What a partial derivative may use: the gradient, the operands, the result and the rule's constant.
 struct Terms {
+  // Braces would clear all of it first, which takes as long as a small operation's arithmetic.
+  Terms(Tensor first, Tensor second, Tensor result, double constant)
+      : a(std::move(first)), b(std::move(second)), y(std::move(result)), c(constant) {}
+
   Tensor g;
   Operand a, b;
   Tensor y;

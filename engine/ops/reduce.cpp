@@ -120,8 +120,9 @@ Tensor normalised(const char* name, const Tensor& x, std::int64_t dim, bool log)
                    kernels::Softmax{x.dtype(), detail::axis_of(x.sizes(), d), log, address(y), address(in)});
   }
   op.save_output(0, y);
-  return op.finish(std::move(y), 
-      [d, log](Backward& pass) { pass.give(0, detail::softmax_gradient(pass.take_grad(), pass.saved(0), d, log)); });
+  return op.finish(std::move(y), [d, log](Backward& pass) {
+    pass.give(0, detail::softmax_gradient(pass.take_grad(), pass.saved(0), d, log));
+  });
 }
 
 }  // namespace
@@ -135,7 +136,8 @@ Tensor detail::softmax_gradient(Tensor gradient, const Tensor& y, int dim, bool 
   gradient = dense(name, gradient);
   Tensor result = is_reusable(gradient) ? gradient : allocate(name, y.sizes(), y);
   launch(name, y.device(), &Backend::softmax_backward,
-         kernels::SoftmaxBackward{y.dtype(), axis_of(y.sizes(), dim), log, address(result), address(gradient), address(y)});
+         kernels::SoftmaxBackward{y.dtype(), axis_of(y.sizes(), dim), log, address(result), address(gradient),
+                                  address(y)});
   return result;
 }
 

@@ -32,12 +32,6 @@ Tensor randn_like(const Tensor& like) {
   return randn(like.sizes(), like.options());
 }
 
-Tensor randperm(std::int64_t n, const TensorOptions& options) {
-  detail::check_shape("randperm", n);
-  const Tensor order = rand(n, {.dtype = DType::f64, .device = options.device}).sort().indices;
-  return order.to(options.dtype.value_or(DType::i64)).requires_grad_(options.requires_grad);
-}
-
 Tensor Tensor::multinomial(std::int64_t num_samples, bool replacement) const {
   const char* name = "multinomial";
   detail::check_floating(name, *this);

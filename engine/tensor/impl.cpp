@@ -38,7 +38,7 @@ void TensorImpl::list_edges(EdgeVisitor& visit) const {
 
 std::string TensorImpl::describe() const { return text("Tensor {}{}", dtype, layout.sizes); }
 
-Tensor allocate(const char* operation, const Dims& sizes, DType dtype, Device device) {
+[[gnu::flatten]] Tensor allocate(const char* operation, const Dims& sizes, DType dtype, Device device) {
   check_shape(operation, sizes);
   auto storage = make<Storage>(operation, device, product(sizes) * element_size(dtype));
   return Access::wrap(make<TensorImpl>(std::move(storage), Layout::dense(sizes), dtype));

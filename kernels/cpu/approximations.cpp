@@ -29,11 +29,12 @@ Packet<float> moderate_exp(Packet<float> x) {
 
 [[maybe_unused]] Packet<double> moderate_exp(Packet<double> x) { return ei::pexp(x); }
 
-// sin(x + quarter turns), with Cephes's polynomials for the rest after the nearest quarter. GCC does not inline Eigen's.
+// sin(x + quarter turns), with Cephes's polynomials for the rest after the nearest quarter. GCC does not inline
+// Eigen's.
 template <unsigned Quarters>
 Packet<float> moderate_sin(Packet<float> x) {
   using P = Packet<float>;
-  const P shifted = x * (2 * std::numbers::inv_pi_v<float>) + shifter, n = shifted - shifter;
+  const P shifted = x * (2 * std::numbers::inv_pi_v<float>)+shifter, n = shifted - shifter;
   // pi / 2 in parts whose products with n are exact, but for the last.
   const P r = x - n * 1.5703125F - n * 4.837512969970703125e-4F - n * 7.549533620476723e-8F - n * 2.563344068e-12F;
   const P z = r * r;

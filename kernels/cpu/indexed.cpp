@@ -8,9 +8,9 @@
 namespace tally::kernels::cpu {
 namespace {
 
-// Calls move(listed, chosen, length) on runs of elements. `listed` is a place in the [outer, count, inner] array, and
-// `chosen` the place in the [outer, length, inner] array that its index names, or -1 for an ignored index. Threads take
-// whole columns, so no two add to one element. Where inner is 1, begin_line(o) comes before each line's moves.
+// Calls move(listed, chosen, length, j) on runs of elements. `listed` is a place in the [outer, count, inner] array,
+// and `chosen` the place in the [outer, length, inner] array that its index names, or -1 for an ignored index. Threads
+// take whole columns, so no two add to one element. Where inner is 1, begin_line(o) comes before each line's moves.
 template <class BeginLine, class Move>
 void for_indices(const Indexed& x, BeginLine begin_line, Move shared_move) {
   constexpr Index band = 64;
@@ -25,8 +25,8 @@ void for_indices(const Indexed& x, BeginLine begin_line, Move shared_move) {
       const Index index =
           local.index[o * local.index_strides[0] + j * local.index_strides[1] + i * local.index_strides[2]];
       const Index listed = (o * local.count + j) * inner + i;
-      if (local.has_ignored && index == local.ignored) return move(listed, Index{-1}, run);
-      if (index >= 0 && index < length) return move(listed, (o * length + index) * inner + i, run);
+      if (local.has_ignored && index == local.ignored) return move(listed, Index{-1}, run, j);
+      if (index >= 0 && index < length) return move(listed, (o * length + index) * inner + i, run, j);
       culprit = index;
       failed = true;
     };
@@ -42,7 +42,7 @@ void for_indices(const Indexed& x, BeginLine begin_line, Move shared_move) {
 #pragma GCC unroll 4
         for (Index j = 0; j < count; ++j, index += step) {
           if (static_cast<std::uint64_t>(*index) < plain) [[likely]] {
-            move(o * count + j, o * length + *index, Constant<1>{});
+            move(o * count + j, o * length + *index, Constant<1>{}, j);
           } else {
             visit(o, j, 0, Constant<1>{});
           }
@@ -61,13 +61,26 @@ void for_indices(const Indexed& x, BeginLine begin_line, Move shared_move) {
   }
 }
 
+// Calls use(weighted), where weighted(value, j) applies the weights if there are any.
+template <class T, class Use>
+void with_weights(const Indexed& x, Use use) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (const T* weights = static_cast<const T*>(x.weights))
+      return use([weights](T value, Index j) { return value * weights[j]; });
+  }
+  use([](T value, Index) { return value; });
+}
+
 template <class T, class BeginLine>
 void add_at_indices(const Indexed& x, BeginLine begin_line) {
-  const auto add = [out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](Index from, Index to, auto run) {
-    if (to < 0) return;
-    for (Index i = 0; i < run; ++i) out[to + i] = evaluate<Formula::add>(out[to + i], in[from + i]);
-  };
-  for_indices(x, begin_line, add);
+  with_weights<T>(x, [&, out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](auto weighted) {
+    for_indices(x, begin_line, [=](Index from, Index to, auto run, Index j) {
+      if (to < 0) return;
+#pragma omp simd
+      for (Index i = 0; i < Index{run}; ++i)
+        out[to + i] = evaluate<Formula::add>(out[to + i], weighted(in[from + i], j));
+    });
+  });
 }
 
 constexpr auto leave_line = [](Index) {};
@@ -76,14 +89,13 @@ constexpr auto leave_line = [](Index) {};
 
 void CpuBackend::gather(Scratch&, const Indexed& x) {
   dispatch(x.dtype, [&]<class T>(T) {
-    const auto copy = [out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](Index to, Index from, auto run) {
-      if (from < 0) {
-        std::fill_n(out + to, Index{run}, T(0));
-      } else {
-        copy_row(out + to, in + from, run);
-      }
-    };
-    for_indices(x, leave_line, copy);
+    with_weights<T>(x, [&, out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](auto weighted) {
+      for_indices(x, leave_line, [=](Index to, Index from, auto run, Index j) {
+        if (from < 0) return void(std::fill_n(out + to, Index{run}, T(0)));
+#pragma omp simd
+        for (Index i = 0; i < Index{run}; ++i) out[to + i] = weighted(in[from + i], j);
+      });
+    });
   });
 }
 
@@ -103,9 +115,10 @@ void CpuBackend::scatter(Scratch& scratch, const Indexed& x) {
 }
 
 void CpuBackend::put(Scratch&, const Indexed& x) {
-  for_indices(x, leave_line, [](Index, Index, auto) {});  // finds a bad index before anything is written
+  for_indices(x, leave_line, [](Index, Index, auto, Index) {});  // finds a bad index before anything is written
   dispatch(x.dtype, [&]<class T>(T) {
-    const auto copy = [out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](Index from, Index to, auto run) {
+    const auto copy = [out = static_cast<T*>(x.out), in = static_cast<const T*>(x.in)](Index from, Index to, auto run,
+                                                                                       Index) {
       if (to >= 0) copy_row(out + to, in + from, run);
     };
     for_indices(x, leave_line, copy);

@@ -71,6 +71,21 @@ bool raise_to_whole_power(float* out, const float* bases, const float* exponents
   return true;
 }
 
+// So is exp(b log a) close enough in f64. Returns false unless all the bases are positive, and all the operands finite.
+bool raise_by_logarithm(float* out, const float* bases, const float* exponents, Index count) {
+  double powers[longest_row<float>];
+  int unusual = 0;
+#pragma omp simd reduction(| : unusual)
+  for (Index i = 0; i < count; ++i) unusual |= !(bases[i] > 0) | !(bases[i] + std::abs(exponents[i]) < INFINITY);
+  if (unusual) return false;
+  std::copy_n(bases, count, powers);
+  apply(Formula::log, powers, powers, count);
+  for (Index i = 0; i < count; ++i) powers[i] *= exponents[i];
+  apply(Formula::exp, powers, powers, count);
+  std::copy_n(powers, count, out);
+  return true;
+}
+
 template <Formula F, class T>
 void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
   const auto fill = [count](T* to, auto element) {
@@ -92,7 +107,7 @@ void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
     fill(out, [&](Index i) { return logit_loss_from(a[i], b[i], part[i]); });
   } else {
     if constexpr (F == Formula::pow && std::is_same_v<T, float>) {
-      if (raise_to_whole_power(out, a, b, count)) return;
+      if (raise_to_whole_power(out, a, b, count) || raise_by_logarithm(out, a, b, count)) return;
     }
     fill(out, [=](Index i) {
       return evaluate<F, T>(load(a, i), arity(F) > 1 ? load(b, i) : 0, arity(F) > 2 ? load(c, i) : 0);
@@ -126,7 +141,9 @@ void map_range(const Loop<4>& loop, Index begin, Index end, DenseRow<T> row, int
   for_tiles(loop, begin, end, most_rows, [&](const Index* offsets, Index length, Index rows) {
     for (Index at = 0; at < length; at += block) {
       const Index count = std::min(block, length - at);
-      const auto layout_of = [&](int a) { return TileLayout{count, rows, loop.strides[0][a], rows > 1 ? loop.strides[1][a] : 0}; };
+      const auto layout_of = [&](int a) {
+        return TileLayout{count, rows, loop.strides[0][a], rows > 1 ? loop.strides[1][a] : 0};
+      };
       const T* dense[3] = {};
       for (int a = 0; a < inputs; ++a) {
         const TileLayout tile = layout_of(a);
@@ -168,21 +185,24 @@ bool copy_transposed(Loop<4> loop, T* out, const T* in) {
     loop.strides[d][2] = d == to;
     for (Index& stride : loop.strides[d]) stride *= side;
   }
-  parallel_for(loop.count / columns / rows * loop.sizes[from] * loop.sizes[to], loop.count, [&](Index begin, Index end) {
-    for (Index square = begin, at[4]; square < end; ++square) {
-      loop.locate(square, at);
-      Simd<T>::transpose(out + at[3], out_stride, in + at[0], in_stride, std::min(side, rows - at[2]),
-                         std::min(side, columns - at[1]));
-    }
-  });
+  parallel_for(loop.count / columns / rows * loop.sizes[from] * loop.sizes[to], loop.count,
+               [&](Index begin, Index end) {
+                 for (Index square = begin, at[4]; square < end; ++square) {
+                   loop.locate(square, at);
+                   Simd<T>::transpose(out + at[3], out_stride, in + at[0], in_stride, std::min(side, rows - at[2]),
+                                      std::min(side, columns - at[1]));
+                 }
+               });
   return true;
 }
 
 // The C library clears memory without first reading it into the cache.
 template <class T>
 bool clear_densely(const Loop<4>& loop, T* out, const Source& in) {
-  if (in.data || in.integer != 0 || std::bit_cast<Index>(in.real) != 0 || loop.rank > 1 || loop.strides[0][3] != 1) return false;
-  parallel_for(loop.count, loop.count, [&](Index begin, Index end) { std::memset(out + begin, 0, (end - begin) * sizeof(T)); });
+  if (in.data || in.integer != 0 || std::bit_cast<Index>(in.real) != 0 || loop.rank > 1 || loop.strides[0][3] != 1)
+    return false;
+  parallel_for(loop.count, loop.count,
+               [&](Index begin, Index end) { std::memset(out + begin, 0, (end - begin) * sizeof(T)); });
   return true;
 }
 

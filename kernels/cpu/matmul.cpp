@@ -16,6 +16,12 @@ struct Operand {
     return data + item * batch_stride + row * row_stride + column * column_stride;
   }
   Operand transposed() const { return {data, batch_stride, column_stride, row_stride}; }
+  Upcoming upcoming(Index item, Index row, Index column, Index rows, Index columns) const {
+    if (rows <= 0 || columns <= 0) return {};
+    const T* first = at(item, row, column);
+    return column_stride == 1 ? Upcoming(first, rows, row_stride, columns)
+                              : Upcoming(first, columns, column_stride, rows);
+  }
 };
 
 template <class T>
@@ -76,8 +82,17 @@ void add_scaled_rows(const Product<T>& p, Index item, Index i, Index begin, Inde
   for (; begin + 4 <= end; begin += 4) {
     const T *a = p.a.at(item, i, begin), *b = p.b.at(item, begin, 0);
     const T a0 = a[0], a1 = a[t], a2 = a[2 * t], a3 = a[3 * t];
+    const auto add = [&](Index first, Index count) {
 #pragma omp simd
-    for (Index j = 0; j < n; ++j) out[j] += a0 * b[j] + a1 * b[s + j] + a2 * b[2 * s + j] + a3 * b[3 * s + j];
+      for (Index j = first; j < first + count; ++j)
+        out[j] += a0 * b[j] + a1 * b[s + j] + a2 * b[2 * s + j] + a3 * b[3 * s + j];
+    };
+    Index j = 0;
+    for (; j + lanes<T> <= n; j += lanes<T>) {
+      TALLY_UNROLL for (Index row = 0; row < 4; ++row) __builtin_prefetch(b + (rows_ahead + row) * s + j);
+      add(j, lanes<T>);
+    }
+    add(j, n - j);
   }
   for (; begin < end; ++begin) {
     const T a = *p.a.at(item, i, begin), *b = p.b.at(item, begin, 0);
@@ -122,27 +137,32 @@ class PackedProduct {
   PackedProduct(const Product<T>& p, T* packed) : p_(p), packed_(packed) {}
 
   void run(Index item, Index row_begin, Index row_end, Index column, Index columns) {
-    // An operand with dense rows is read in place: a nearly always, and b if only one block of rows will use it. Then
-    // it takes no more rows of b at once than the prefetcher can follow.
-    const bool in_place = p_.b.column_stride == 1 && row_end - row_begin <= block_rows && columns % lanes<T> == 0;
-    const Index most = std::min(in_place ? 24 : depth, p_.k), a_step = p_.a.column_stride == 1 ? 1 : block_rows;
+    // An operand with dense rows is read in place: a nearly always, and b if only a few blocks of rows will use it.
+    // Then it takes no more rows of b at once than stay in L1.
+    const bool in_place = p_.b.column_stride == 1 && row_end - row_begin <= 4 * block_rows && columns % lanes<T> == 0;
+    const Index most = std::min(in_place ? 64 : depth, p_.k), a_step = p_.a.column_stride == 1 ? 1 : block_rows;
     for (Index s = 0; s < most; ++s) steps_[s] = {s * a_step, s * (in_place ? p_.b.row_stride : panel)};
     for (Index first = 0; first < p_.k; first += most) {
-      const Index count = std::min(most, p_.k - first);
+      const Index count = std::min(most, p_.k - first), next = first + count;
       const bool fresh = first == 0 && !p_.accumulate && !p_.bias;
       for (Index j = 0; !in_place && j < columns; j += panel) {
         pack(packed_ + j * count, p_.b.at(item, first, column + j), count, std::min(panel, columns - j));
       }
+      Upcoming next_b =
+          next < p_.k ? p_.b.upcoming(item, next, column, std::min(most, p_.k - next), columns)
+                      : p_.b.upcoming(item, 0, column + columns, most, std::min(columns, p_.n - column - columns));
       for (Index i = row_begin; i < row_end; i += block_rows) {
+        const Index below = std::min(block_rows, row_end - i - block_rows);
+        Upcoming next_a = in_place ? Upcoming() : p_.a.upcoming(item, i + block_rows, first, below, count);
         const auto rows = take_rows(p_.a.at(item, i, first), std::min(block_rows, row_end - i), count, columns);
         T* out = p_.row(item, i) + column;
         for (Index r = 0; first == 0 && !fresh && r < std::ssize(rows); ++r) p_.start(out + r * p_.n, column, columns);
+        // Asked for too early, b's next part would leave the cache again.
+        Upcoming* then = row_end - i <= 32 * block_rows ? &next_b : nullptr;
         for (Index j = 0; j < columns; j += panel) {
-          if (const Index next = i + block_rows + 2 * (j / panel); a_step == 1 && j < 4 * panel && next + 1 < row_end) {
-            prefetch_two_rows(p_.a.at(item, next, first), count);
-          }
           const T* b = in_place ? p_.b.at(item, first, column + j) : packed_ + j * count;
-          multiply_panel(rows, b, std::min(panel, columns - j), {steps_, steps_ + count}, fresh, out + j);
+          multiply_panel(rows, b, std::min(panel, columns - j), {steps_, steps_ + count}, fresh, out + j,
+                         next_a.is_done() ? then : &next_a);
         }
       }
     }
@@ -153,14 +173,6 @@ class PackedProduct {
     if (columns % lanes<T> != 0) std::fill_n(to, count * panel, T(0));
     if (p_.b.column_stride != 1) return Simd<T>::transpose(to, panel, b, p_.b.column_stride, columns, count);
     for (Index s = 0; s < count; ++s) copy_row(to + s * panel, b + s * p_.b.row_stride, columns);
-  }
-
-  // The next block's rows are too short for the hardware to see them coming.
-  void prefetch_two_rows(const T* a, Index count) const {
-    for (Index s = 0; s < count; s += line) {
-      __builtin_prefetch(a + s, 0, 2);
-      __builtin_prefetch(a + p_.a.row_stride + s, 0, 2);
-    }
   }
 
   std::span<const T* const> take_rows(const T* a, Index rows, Index count, Index columns) {
@@ -179,10 +191,11 @@ class PackedProduct {
   }
 
   void multiply_panel(std::span<const T* const> rows, const T* b, Index width, std::span<const Step> steps, bool fresh,
-                      T* out) const {
+                      T* out, Upcoming* upcoming) const {
     static constexpr T zeros[block_rows] = {};
     const Index vectors = ceil_div(width, lanes<T>);
-    if (width % lanes<T> == 0) return Simd<T>::multiply(rows, b, vectors, steps, fresh ? zeros : nullptr, out, p_.n);
+    if (width % lanes<T> == 0)
+      return Simd<T>::multiply(rows, b, vectors, steps, fresh ? zeros : nullptr, out, p_.n, upcoming);
     T edge[block_rows * panel];  // whole vectors would overrun the row
     Simd<T>::multiply(rows, b, vectors, steps, zeros, edge, panel);
     for (Index r = 0; r < std::ssize(rows); ++r) {

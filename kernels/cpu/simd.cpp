@@ -8,23 +8,35 @@ namespace {
 
 template <class T, int Rows, int Vectors>
 [[gnu::noinline]] void multiply_block(const T* const* a, const T* b, std::span<const Step> steps, const T* start,
-                                      T* out, Index out_stride) {
+                                      T* out, Index out_stride, Upcoming* upcoming) {
   using P = Packet<T>;
   P sums[Rows][Vectors];
+  const T* rows[Rows];
   TALLY_UNROLL for (int i = 0; i < Rows; ++i) {
-    TALLY_UNROLL for (int v = 0; v < Vectors; ++v) {
-      sums[i][v] = ei::pset1<P>(start ? start[i] : T(0));
-      __builtin_prefetch(out + i * out_stride + v * lanes<T>, 1);
-    }
+    rows[i] = a[i];
+    TALLY_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] = ei::pset1<P>(start ? start[i] : T(0));
   }
-  for (const Step step : steps) {
+  const auto add_term = [&](Step step) __attribute__((always_inline)) {
     P right[Vectors];
     TALLY_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = ei::ploadu<P>(b + step.b + v * lanes<T>);
     TALLY_UNROLL for (int i = 0; i < Rows; ++i) {
-      const P left = ei::pset1<P>(a[i][step.a]);
+      const P left = ei::pset1<P>(rows[i][step.a]);
       TALLY_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] = ei::pmadd(left, right[v], sums[i][v]);
     }
+  };
+  // Terms go in pairs, and between those it asks for memory: first the result's, and then whatever is upcoming.
+  constexpr int group = 2;
+  const Step *step = steps.data(), *end = step + steps.size();
+  const auto add_group = [&]() __attribute__((always_inline)) {
+    TALLY_UNROLL for (int i = 0; i < group; ++i) add_term(*step++);
+  };
+  for (const T* row = out; row != out + Rows * out_stride && end - step >= group; row += out_stride) {
+    TALLY_UNROLL for (int v = 0; v < Vectors; ++v) __builtin_prefetch(row + v * lanes<T>, 1);
+    add_group();
   }
+  for (; upcoming && end - step >= group && !upcoming->is_done(); add_group()) upcoming->ask();
+  while (end - step >= group) add_group();
+  while (step != end) add_term(*step++);
   TALLY_UNROLL for (int i = 0; i < Rows; ++i) {
     TALLY_UNROLL for (int v = 0; v < Vectors; ++v) {
       T* to = out + i * out_stride + v * lanes<T>;
@@ -36,16 +48,16 @@ template <class T, int Rows, int Vectors>
 // Takes the rows in blocks of falling powers of two.
 template <class T, int Rows>
 void multiply_rows(std::span<const T* const> a, const T* b, Index vectors, std::span<const Step> steps, const T* start,
-                   T* out, Index out_stride) {
+                   T* out, Index out_stride, Upcoming* upcoming) {
   constexpr std::array blocks{multiply_block<T, Rows, 1>, multiply_block<T, Rows, 2>, multiply_block<T, Rows, 3>};
   while (a.size() >= Rows) {
-    blocks[vectors - 1](a.data(), b, steps, start, out, out_stride);
+    blocks[vectors - 1](a.data(), b, steps, start, out, out_stride, upcoming);
     if (a.size() == Rows) return;
     a = a.subspan(Rows);
     out += Rows * out_stride;
     if (start) start += Rows;
   }
-  if constexpr (Rows > 1) multiply_rows<T, Rows / 2>(a, b, vectors, steps, start, out, out_stride);
+  if constexpr (Rows > 1) multiply_rows<T, Rows / 2>(a, b, vectors, steps, start, out, out_stride, upcoming);
 }
 
 template <class T, int Rows>
@@ -66,7 +78,11 @@ void dot_block(const T* const* a, std::span<const T* const> b, Index length, T* 
       TALLY_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j] = ei::pmadd(left[i], right, sums[i][j]);
     }
   };
-  for (Index k = 0; k < whole; k += lanes<T>) add([&](const T* row) { return ei::ploadu<P>(row + k); });
+  const Index ahead = rows_ahead * (column[1] - column[0]);
+  for (Index k = 0; k < whole; k += lanes<T>) {
+    TALLY_UNROLL for (const T* row : column) __builtin_prefetch(row + k + ahead);
+    add([&](const T* row) { return ei::ploadu<P>(row + k); });
+  }
   if (whole < length) {  // the last vector overlaps the one before, so the lanes already counted are cleared
     const P fresh = ei::pcmp_le(ei::pset1<P>(T(whole + lanes<T> - length)), ei::plset<P>(T(0)));
     add([&](const T* row) { return ei::pand(fresh, ei::ploadu<P>(row + length - lanes<T>)); });
@@ -96,17 +112,17 @@ template <int Corner, class Vector, int... Lane>
 
 template <class T>
 void Simd<T>::multiply(std::span<const T* const> a, const T* b, Index vectors, std::span<const Step> steps,
-                       const T* start, T* out, Index out_stride) {
+                       const T* start, T* out, Index out_stride, Upcoming* upcoming) {
   // With 16 registers, the usual rows by two vectors are too few sums to hide the latency of a multiply-add.
   if constexpr (constexpr std::size_t tall = 6; vector_registers == 16) {
     for (; vectors == 2 && a.size() >= tall && a.size() != 2 * block_rows; a = a.subspan(tall)) {
-      multiply_block<T, tall, 2>(a.data(), b, steps, start, out, out_stride);
+      multiply_block<T, tall, 2>(a.data(), b, steps, start, out, out_stride, upcoming);
       if (a.size() == tall) return;
       out += tall * out_stride;
       if (start) start += tall;
     }
   }
-  multiply_rows<T, block_rows>(a, b, vectors, steps, start, out, out_stride);
+  multiply_rows<T, block_rows>(a, b, vectors, steps, start, out, out_stride, upcoming);
 }
 
 template <class T>

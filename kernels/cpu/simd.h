@@ -35,6 +35,8 @@ using Constant = std::integral_constant<Index, N>;
 // A product's sums fill three quarters of the registers, and its operands take the rest.
 inline constexpr Index block_rows = vector_registers / 4, block_vectors = 3;
 inline constexpr Index dot_columns = 4;
+// The hardware's prefetcher stops at each page, so a pass over a matrix asks for the rows that lie this far on.
+inline constexpr Index rows_ahead = 8;
 
 // The vectors to take next out of `left`: four go as 2 + 2, since a block of one would wait on its loads.
 inline Index next_vectors(Index left) { return left == 4 ? 2 : left < block_vectors ? left : block_vectors; }
@@ -44,12 +46,37 @@ struct Step {
   Index a, b;
 };
 
+// Rows of memory that will be needed later, and are too short or too far apart for the hardware to see them coming. A
+// product asks for them a line at a time as it goes, since a burst of requests would hold up its own loads.
+class Upcoming {
+ public:
+  Upcoming() = default;
+  template <class T>
+  Upcoming(const T* first, Index rows, Index stride, Index length)
+      : at_(reinterpret_cast<std::uintptr_t>(first) / line * line),
+        rows_(rows),
+        lines_(ceil_div(Index(reinterpret_cast<std::uintptr_t>(first + length) - at_), line)),
+        stride_(stride * Index{sizeof(T)}) {}
+
+  bool is_done() const { return rows_ <= 0; }
+  void ask() {
+    if (is_done()) return;
+    __builtin_prefetch(reinterpret_cast<const void*>(at_ + next_ * line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    if (++next_ == lines_) next_ = 0, at_ += stride_, --rows_;
+  }
+
+ private:
+  static constexpr Index line = 64;
+  std::uintptr_t at_ = 0;
+  Index rows_ = 0, lines_ = 0, stride_ = 0, next_ = 0;
+};
+
 template <class T>
 struct Simd {
   // out[i * out_stride + j] = start[i] + the sum over the steps of a[i][step.a] * b[step.b + j], for j in up to
   // `block_vectors` whole vectors. With a null `start`, the sums are added to `out`.
   static void multiply(std::span<const T* const> a, const T* b, Index vectors, std::span<const Step> steps,
-                       const T* start, T* out, Index out_stride);
+                       const T* start, T* out, Index out_stride, Upcoming* upcoming = nullptr);
 
   // out[i * a_stride + j * b_stride] += the dot product of a[i] and b[j], for up to `dot_columns` columns j.
   static void dot(std::span<const T* const> a, std::span<const T* const> b, Index length, T* out, Index a_stride,

@@ -31,7 +31,9 @@ class Ranking {
 // Leaves the best k positions of a line in `best`, in order. Until then it is a heap with the worst on top.
 template <class T>
 void top_by_heap(Ranking<T> key, const T* in, Index length, Index stride, Index k, Index* best) {
-  const auto beats = [&](Index i, Index j) { return std::pair(key(in[i * stride]), i) < std::pair(key(in[j * stride]), j); };
+  const auto beats = [&](Index i, Index j) {
+    return std::pair(key(in[i * stride]), i) < std::pair(key(in[j * stride]), j);
+  };
   std::iota(best, best + k, 0);
   std::make_heap(best, best + k, beats);
   auto worst = key(in[best[0] * stride]);
@@ -130,7 +132,8 @@ void top_of_lines(Scratch& scratch, const TopK& t) {
       if (ranked) {
         Ranked<T>* items = ranked + part * 2 * length;
         for (Index i = 0; i < length; ++i) items[i] = {key(in[i * inner]), typename Ranking<T>::Key(i)};
-        const auto* sorted = (length < 4096 ? radix_sort<8, Ranked<T>> : radix_sort<11, Ranked<T>>)(items, items + length, length);
+        const auto* sorted =
+            (length < 4096 ? radix_sort<8, Ranked<T>> : radix_sort<11, Ranked<T>>)(items, items + length, length);
         for (Index i = 0; i < t.k; ++i) out[i * inner] = Index(sorted[i].position);
       } else {
         Index* best = heaps[part] ? heaps[part] : out;

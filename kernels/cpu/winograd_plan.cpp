@@ -14,7 +14,7 @@ namespace tally::kernels::cpu::winograd {
 namespace {
 
 constexpr Index vector_lanes = lanes<float>;
-constexpr Index most_bytes = 1 << 20;  // of one thread's three blocks
+constexpr Index most_bytes = 768 << 10;  // of one thread's three blocks, which leaves room in an L2 cache of 1 MiB
 
 // One square of one vector of channels: its transposition, its transform, and writing or reading its 36 points.
 constexpr double x_square = 400, y_square = 300, w_square = 250;

@@ -30,10 +30,14 @@ struct IndexedBody {
     T* out = static_cast<T*>(x.out);
     const T* in = static_cast<const T*>(x.in);
     const Index at = chosen(item);
+    const auto weighted = [&](T value) {
+      if (!x.weights) return value;
+      return evaluate<Formula::mul>(value, static_cast<const T*>(x.weights)[item / x.axis.inner % x.count]);
+    };
     if (!scatter) {
-      out[item] = at < 0 ? T(0) : in[at];
+      out[item] = at < 0 ? T(0) : weighted(in[at]);
     } else if constexpr (!std::is_same_v<T, bool>) {
-      if (at >= 0) add_atomically(out + at, in[item]);
+      if (at >= 0) add_atomically(out + at, weighted(in[item]));
     }
   }
 };

@@ -56,7 +56,8 @@ struct SoftmaxBackwardBody {
     const auto term = [&](Index j) { return s.log ? dy[j * inner] : dy[j * inner] * y[j * inner]; };
     const T total = T(team.fold(
         length, 0.0, [&](Index j) { return double(term(j)); }, [](double a, double b) { return a + b; }));
-    team.each(length, [&](Index j) { dx[j * inner] = term(j) - (s.log ? std::exp(y[j * inner]) : y[j * inner]) * total; });
+    team.each(length,
+              [&](Index j) { dx[j * inner] = term(j) - (s.log ? std::exp(y[j * inner]) : y[j * inner]) * total; });
   }
 };
 

@@ -34,7 +34,8 @@ void CudaBackend::scan(Scratch& scratch, const Scan& s) {
     const Index parts = ceil_div(s.axis.length, fold_depth), items = s.axis.outer * parts * s.axis.inner;
     Total* totals = parts > 1 ? static_cast<Total*>(scratch.take(items * sizeof(Total))) : nullptr;
     if (totals) {
-      launch_threads(stream_.flushed(), items, ScanBody<T>{{s.dtype, s.axis, s.backwards, nullptr, s.in}, parts, totals});
+      launch_threads(stream_.flushed(), items,
+                     ScanBody<T>{{s.dtype, s.axis, s.backwards, nullptr, s.in}, parts, totals});
       scan(scratch, {detail::dtype_of<Total>, {s.axis.outer, parts, s.axis.inner}, false, totals, totals});
     }
     launch_threads(stream_.flushed(), items, ScanBody<T>{s, parts, totals});

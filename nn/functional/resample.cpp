@@ -58,9 +58,13 @@ Tensor between_neighbours(const Tensor& x, int dim, Index count, double step, bo
   if (align_corners) step = count > 1 ? static_cast<double>(last) / static_cast<double>(count - 1) : 0;
   const double centre = align_corners ? 0 : 0.5;
   const Tensor places = ((counting(count, x) + centre) * step - centre).clamp(0, last);
-  const Tensor before = places.to(DType::i64), share = along(places - before, x, dim);
-  Tensor from_before = x.index_select(dim, before) * (1 - share);
-  return std::move(from_before) + x.index_select(dim, minimum(before + 1, last)) * share;
+  const Tensor before = places.to(DType::i64), share = (places - before).to(x.dtype());
+  const auto part = [&](const Tensor& index, const Tensor& weights) {
+    return gather("interpolate", x, index, Lookup::rows(axis_of(x.sizes(), dim), count), resized(x, dim, count),
+                  weights);
+  };
+  Tensor from_before = part(before, 1 - share);
+  return std::move(from_before) + part(minimum(before + 1, last), share);
 }
 
 Tensor avg_pool(const char* name, int rank, const Tensor& input, const PoolOptions& options) {

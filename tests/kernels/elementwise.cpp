@@ -109,6 +109,73 @@ TEST_CASE("map and convert kernels follow any strides", "[kernels]") {
   }
 }
 
+TEST_CASE("a copy follows any order of dimensions", "[kernels]") {
+  Dice dice(15);
+  for (int trial = 0; trial < 40; ++trial) {
+    const Index sizes[] = {dice.among({1, 3, 20}), dice.among({2, 16, 70}), dice.among({5, 17, 129})};
+    const Index count = sizes[0] * sizes[1] * sizes[2];
+    Index strides[2][3];
+    for (Index* of_array : strides) {
+      std::array order = {0, 1, 2};
+      for (Index turns = dice.between(0, 5); turns > 0; --turns) std::ranges::next_permutation(order);
+      for (Index stride = 1; const int d : order) of_array[d] = std::exchange(stride, stride * sizes[d]);
+    }
+    const auto in = dice.reals<float>(count);
+    std::vector<float> expected(count);
+    for (Index i = 0; i < count; ++i) {
+      const auto at = [&](const Index* s) {
+        return i / sizes[2] / sizes[1] * s[0] + i / sizes[2] % sizes[1] * s[1] + i % sizes[2] * s[2];
+      };
+      expected[at(strides[0])] = in[at(strides[1])];
+    }
+    at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+      std::vector<float> out(count);
+      backend.convert(scratch, {DType::f32, DType::f32, 3, sizes, out.data(), strides[0], {in.data(), strides[1]}});
+      REQUIRE(worst_error(out, expected) == 0);
+    });
+  }
+}
+
+TEST_CASE("powers of f32 are rounded once, whichever way they are taken", "[kernels]") {
+  Dice dice(14);
+  auto bases = dice.reals<float>(1024, 0, 30);
+  bases.insert(bases.end(), {0.F, -0.F, -2.5F, INFINITY, -INFINITY, NAN, 1e-40F, 3e38F});
+  for (const float exponent : {-7.F, -1.F, 0.F, 3.F, 6.F, 9.F, 0.5F, -1.7F, 40.F}) {
+    CAPTURE(exponent);
+    std::vector<float> expected(bases.size());
+    std::ranges::transform(bases, expected.begin(),
+                           [&](double base) { return float(std::pow(base, double(exponent))); });
+    CHECK(worst_error(map_dense(cpu::backend(), Formula::pow, bases, std::vector(bases.size(), exponent)), expected,
+                      0) == 0);
+  }
+}
+
+TEST_CASE("the loss of a logit keeps its digits where it is small", "[kernels]") {
+  Dice dice(13);
+  const auto logits = dice.reals<float>(900, -30, 30);
+  for (const float target : {0.F, 0.1F, 1.F}) {
+    std::vector<double> expected(logits.size());
+    std::ranges::transform(logits, expected.begin(), [&](double x) {
+      return target * std::log1p(std::exp(-x)) + (1.0 - target) * std::log1p(std::exp(x));
+    });
+    const auto losses = map_dense(cpu::backend(), Formula::bce_with_logits, logits, std::vector(logits.size(), target));
+    CHECK(worst_error(losses, expected, 0) <= 4);
+  }
+}
+
+TEST_CASE("vectorised random reals are the scalar ones, the normal ones but for rounding", "[kernels]") {
+  for (const auto distribution : {Random::uniform, Random::normal}) {
+    std::vector<float> values(20'001), expected(values.size());
+    const Random draw = {distribution, DType::f32, std::ssize(values), 7, 1, 0, 0, values.data()};
+    for (Index i = 0; i < draw.count; ++i)
+      expected[i] = i % 2 ? random_pair<float>(draw, i / 2).second : random_pair<float>(draw, i / 2).first;
+    at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+      backend.random(scratch, draw);
+      CHECK(worst_error(values, expected, 0) <= (distribution == Random::uniform ? 0 : 4));
+    });
+  }
+}
+
 TEST_CASE("reals that i64 cannot hold convert to its lowest value", "[kernels]") {
   CHECK(convert_value<Index>(-2.9) == -2);
   for (const double value : {nan_of<double>, 0x1p63, -1e30}) CHECK(convert_value<Index>(value) == INT64_MIN);

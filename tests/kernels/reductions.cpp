@@ -1,4 +1,4 @@
-// Sums, softmax, top_k, indexing and pooling against plain loops.
+// Sums, scans, softmax, top_k, indexing and pooling against plain loops.
 #include <numeric>
 
 #include "harness.h"
@@ -43,6 +43,58 @@ void check_sum_and_softmax(Dice& dice) {
     backend.softmax(scratch, {dtype_of<T>, axis, log, out.data(), in.data()});
     REQUIRE(worst_error(out, softmax, log ? 1 : 0) <= 6);
   });
+}
+
+template <class T>
+void check_scan_and_softmax_backward(Dice& dice) {
+  const Axis axis = random_axis(dice);
+  const bool backwards = dice.flip(), log = dice.flip();
+  CAPTURE(axis.outer, axis.length, axis.inner, backwards, log);
+  const Index lines = axis.outer * axis.inner;
+  const auto in = dice.reals<T>(lines * axis.length, 0, 3), y = dice.reals<T>(std::ssize(in), -2, 0);
+  std::vector<double> running(in.size()), dx(in.size());
+  for (Index line = 0; line < lines; ++line) {
+    const auto at = [&](Index i) { return place_in(axis, axis.length, line, backwards ? axis.length - 1 - i : i); };
+    const auto term = [&](Index i) { return log ? double(in[at(i)]) : double(in[at(i)]) * y[at(i)]; };
+    long double sum = 0, total = 0;
+    for (Index i = 0; i < axis.length; ++i) running[at(i)] = double(sum += in[at(i)]), total += term(i);
+    for (Index i = 0; i < axis.length; ++i)
+      dx[at(i)] = double(term(i) - total * (log ? std::exp(double(y[at(i)])) : y[at(i)]));
+  }
+  at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+    std::vector<T> out(in.size()), reused = in;
+    backend.scan(scratch, {dtype_of<T>, axis, backwards, out.data(), in.data()});
+    REQUIRE(worst_error(out, running, 0) <= 1);
+    backend.softmax_backward(scratch, {dtype_of<T>, axis, log, reused.data(), reused.data(), y.data()});
+    REQUIRE(worst_error(reused, dx, 3) <= 6);
+  });
+}
+
+// With and without the workspace for a radix sort.
+template <class T>
+void check_sort(Dice& dice, const std::vector<T>& extremes) {
+  const Axis axis = random_axis(dice);
+  const bool largest = dice.flip();
+  CAPTURE(axis.outer, axis.length, axis.inner, largest);
+  auto in = dice.reals<T>(axis.outer * axis.length * axis.inner, -1e4, 1e4);
+  for (T& value : in) value = dice.between(0, 9) ? value : extremes[dice.between(0, std::ssize(extremes) - 1)];
+  std::vector<Index> expected(in.size()), order(axis.length);
+  for (Index line = 0; line < axis.outer * axis.inner; ++line) {
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](Index i, Index j) {
+      const T a = in[place_in(axis, axis.length, line, largest ? j : i)],
+              b = in[place_in(axis, axis.length, line, largest ? i : j)];
+      return a < b || (!std::isnan(a) && std::isnan(b));
+    });
+    for (Index i = 0; i < axis.length; ++i) expected[place_in(axis, axis.length, line, i)] = order[i];
+  }
+  CountingScratch plenty;
+  NoRoomToSpare little;
+  for (Scratch* scratch : std::initializer_list<Scratch*>{&plenty, &little}) {
+    std::vector<Index> indices(in.size());
+    cpu::backend().top_k(*scratch, {dtype_of<T>, axis, axis.length, largest, false, indices.data(), in.data()});
+    REQUIRE(worst_error(indices, expected) == 0);
+  }
 }
 
 template <class T>
@@ -93,6 +145,33 @@ TEST_CASE("sum and softmax kernels match plain loops", "[kernels]") {
     check_sum_and_softmax<float>(dice);
     check_sum_and_softmax<double>(dice);
   }
+}
+
+TEST_CASE("scan and softmax's backward match plain loops", "[kernels]") {
+  Dice dice(16);
+  for (int i = 0; i < 30; ++i) {
+    check_scan_and_softmax_backward<float>(dice);
+    check_scan_and_softmax_backward<double>(dice);
+  }
+}
+
+TEST_CASE("a whole line is sorted stably, with both zeros equal and NaN above all", "[kernels]") {
+  Dice dice(17);
+  for (int i = 0; i < 15; ++i) {
+    check_sort<float>(dice, {0.F, -0.F, INFINITY, -INFINITY, NAN, -NAN, 1e-44F});
+    check_sort<double>(dice, {0., -0., INFINITY, -INFINITY, NAN, -NAN, -1e-320});
+    check_sort<Index>(dice, {0, INT64_MIN, INT64_MAX});
+  }
+}
+
+TEST_CASE("the best of one long line is the first of its equals", "[kernels]") {
+  std::vector<float> in(100'000);
+  in[60'000] = in[90'000] = 1;
+  at_each_thread_count([&](Backend& backend, Scratch& scratch) {
+    Index best = -1;
+    backend.top_k(scratch, {DType::f32, {1, std::ssize(in), 1}, 1, true, true, &best, in.data()});
+    CHECK(best == 60'000);
+  });
 }
 
 TEST_CASE("sum kernel stays accurate over millions of elements", "[kernels]") {

@@ -50,7 +50,7 @@ class Sweep {
   // An allocator keeps a bounded stock of spare records. Once that is full, it is the same after every step.
   static void fill_record_stocks() {
     for (const Device device : devices_in_use()) {
-      Tensors many(100);
+      Tensors many(1100);
       for (Tensor& one : many) one = empty(1, {.device = device});
     }
   }
