@@ -22,6 +22,19 @@ Tensor compare(const char* name, Formula formula, Operand a, Operand b, bool swa
   return detail::map({name, formula}, std::move(a), std::move(b)).to(DType::boolean);
 }
 
+// where(), once the mask and both branches have one type, and broadcast to `sizes`.
+Tensor choose(const Tensor& mask, const Operand& a, const Operand& b, const Dims& sizes) {
+  detail::Op op("where", {&Access::tensor(a), &Access::tensor(b)});
+  op.save(0, mask);
+  Tensor result = detail::allocate("where", sizes, mask);
+  const Operand chosen = mask;
+  detail::launch_map("where", Formula::where, result, {&chosen, &a, &b});
+  return op.finish(std::move(result), [](detail::Backward& pass) {
+    if (pass.wants(0)) pass.give(0, choose(pass.saved(0), pass.grad(), 0, pass.grad().sizes()));
+    if (pass.wants(1)) pass.give(1, choose(pass.saved(0), 0, pass.grad(), pass.grad().sizes()));
+  });
+}
+
 bool all_true(const Tensor& flags) { return flags.sum().item<std::int64_t>() == flags.numel(); }
 
 }  // namespace
@@ -48,19 +61,7 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
     sizes = detail::broadcast_shapes("where", sizes, Access::tensor(*branch).sizes());
   }
   const Tensor mask = (is_floating_point(condition.dtype()) ? condition != 0 : condition).to(dtype);
-  return detail::choose(mask, a, b, sizes);
-}
-
-Tensor detail::choose(const Tensor& mask, const Operand& a, const Operand& b, const Dims& sizes) {
-  Op op("where", {&Access::tensor(a), &Access::tensor(b)});
-  op.save(0, mask);
-  Tensor result = allocate("where", sizes, mask);
-  const Operand chosen = mask;
-  launch_map("where", Formula::where, result, {&chosen, &a, &b});
-  return op.finish(std::move(result), [](Backward& pass) {
-    if (pass.wants(0)) pass.give(0, choose(pass.saved(0), pass.grad(), 0, pass.grad().sizes()));
-    if (pass.wants(1)) pass.give(1, choose(pass.saved(0), 0, pass.grad(), pass.grad().sizes()));
-  });
+  return choose(mask, a, b, sizes);
 }
 
 bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options) {

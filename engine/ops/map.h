@@ -49,9 +49,6 @@ void cast(const char* operation, Operand& operand, DType dtype);
 void launch_map(const char* operation, Formula formula, const Tensor& out,
                 std::initializer_list<const Operand*> inputs);
 
-// where(), once the mask and both branches have one type, and broadcast to `sizes`.
-Tensor choose(const Tensor& mask, const Operand& a, const Operand& b, const Dims& sizes);
-
 // A bool tensor as i64, for kernels that count or rank. Any other stays as it is.
 inline Tensor as_numbers(const Tensor& x) { return x.dtype() == DType::boolean ? x.to(DType::i64) : x; }
 

@@ -35,8 +35,14 @@ Tensor triangle(const char* name, const Tensor& x, std::int64_t diagonal, bool l
   const bool fits = x.dtype() != DType::boolean && rows + columns < 1 << 24;
   const TensorOptions there = {fits ? x.dtype() : DType::i64, x.device()};
   const Tensor across = arange(columns, there), down = arange(shift, shift + rows, 1, there).unsqueeze(1);
-  const Tensor mask = map({name, kernels::Formula::less_equal}, lower ? across : down, lower ? down : across);
-  return detail::choose(mask.to(x.dtype()), x, 0, x.sizes());
+  Tensor result = map({name, kernels::Formula::less_equal}, lower ? across : down, lower ? down : across);
+  if (result.sizes() != x.sizes() || !fits)
+    result = detail::copy_of(name, result.expand(x.sizes()), x.dtype(), x.device());
+  detail::Op op(name, {&x});
+  const Operand mask = result, values = x, zero = 0;
+  detail::launch_map(name, kernels::Formula::where, result, {&mask, &values, &zero});
+  return op.finish(std::move(result),
+                   [=](detail::Backward& pass) { pass.give(0, triangle(name, pass.grad(), diagonal, lower)); });
 }
 
 }  // namespace
