@@ -235,6 +235,21 @@ struct GruCellGradients {
   void* hidden;
 };
 
+// One LSTM step. `sums` is [batch, 4 * width], in the order input, forget, cell, output. It writes either the first two
+// results or, from their gradients, the last two.
+struct LstmCell {
+  DType dtype;
+  Index batch, width;
+  const void* sums;
+  const void* cell;
+  void* next_hidden;
+  void* next_cell;
+  const void* d_next_hidden = nullptr;
+  const void* d_next_cell = nullptr;
+  void* d_sums = nullptr;
+  void* d_cell = nullptr;
+};
+
 // PyTorch's SGD. `velocity` is null without momentum, and unwritten before the `first` step.
 struct SgdStep {
   DType dtype;

@@ -97,6 +97,7 @@ class Backend {
 
   virtual void gru_cell(Scratch&, const GruCell&, void* next) = 0;
   virtual void gru_cell_backward(Scratch&, const GruCell&, const void* d_next, const GruCellGradients&) = 0;
+  virtual void lstm_cell(Scratch&, const LstmCell&) = 0;
 
   virtual void sgd_step(Scratch&, const SgdStep&) = 0;
   virtual void adam_step(Scratch&, const AdamStep&) = 0;

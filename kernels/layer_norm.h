@@ -5,8 +5,12 @@
 
 namespace tally::kernels {
 
-struct Plus {
-  TALLY_HOST_DEVICE double operator()(double a, double b) const { return a + b; }
+struct TwoSums {
+  double first, second;
+};
+
+struct AddSums {
+  TALLY_HOST_DEVICE TwoSums operator()(TwoSums a, TwoSums b) const { return {a.first + b.first, a.second + b.second}; }
 };
 
 template <class T>
@@ -18,13 +22,17 @@ struct NormaliseRow {
   template <class Team>
   TALLY_DEVICE void operator()(Index row, const Team& team) const {
     const T *x = static_cast<const T*>(n.x) + row * n.width, *weight = static_cast<const T*>(n.weight);
-    const auto mean_of = [&](auto term) { return team.fold(n.width, 0.0, term, Plus()) / double(n.width); };
-    // The variance is taken about the mean, so that it loses no digits. `rest` is what rounding the mean to T loses.
-    const T mean = T(mean_of([&](Index i) { return double(x[i]); }));
-    const double rest = mean_of([&](Index i) { return double(x[i]) - mean; });
-    const double variance =
-        mean_of([&](Index i) { return (double(x[i]) - mean - rest) * (double(x[i]) - mean - rest); });
-    const T scale = T(1 / std::sqrt(variance + n.eps)), shift = T(-rest * scale);
+    const auto moments_about = [&](double centre) {
+      const auto powers = [=](Index i) { return TwoSums{x[i] - centre, (x[i] - centre) * (x[i] - centre)}; };
+      const TwoSums sums = team.fold(n.width, TwoSums{0, 0}, powers, AddSums());
+      return TwoSums{sums.first / double(n.width), sums.second / double(n.width)};
+    };
+    // Squares about any element leave enough digits of f64 for f32. For f64 itself, they are taken about the mean.
+    const double centre = x[0] + (sizeof(T) == sizeof(double) ? moments_about(x[0]).first : 0);
+    const TwoSums moments = moments_about(centre);
+    const double variance = moments.second - moments.first * moments.first;
+    const T mean = T(centre + moments.first), scale = T(1 / std::sqrt((variance < 0 ? 0 : variance) + n.eps));
+    const T shift = T((mean - centre - moments.first) * scale);  // makes up for the rounding of the mean
     team.each(1, [&](Index) {
       static_cast<T*>(n.mean)[row] = mean;
       static_cast<T*>(n.inverse_std)[row] = scale;
@@ -59,10 +67,10 @@ struct DifferentiateRow {
       team.each(n.width, [=](Index i) { dx[i] = g[i] * weight[i]; });
       g = dx;
     }
-    const auto sum_of = [&](auto term) { return team.fold(n.width, 0.0, term, Plus()); };
-    const ChannelSums sums = {sum_of([=](Index i) { return double(g[i]); }),
-                              sum_of([=](Index i) { return double(g[i]) * (x[i] - mean); })};
-    const Linear<T> f = channel_backward<T>({double(n.width), 1, static_cast<const T*>(n.inverse_std)[row]}, sums).dx;
+    const auto terms = [=](Index i) { return TwoSums{g[i], double(g[i]) * (x[i] - mean)}; };
+    const TwoSums sums = team.fold(n.width, TwoSums{0, 0}, terms, AddSums());
+    const Channel channel = {double(n.width), 1, static_cast<const T*>(n.inverse_std)[row]};
+    const Linear<T> f = channel_backward<T>(channel, {sums.first, sums.second}).dx;
     team.each(n.width, [=](Index i) { dx[i] = f(0, g[i], x[i] - mean); });
   }
 };

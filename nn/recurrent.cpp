@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "tally/engine/ops/gru.h"
+#include "tally/engine/ops/linear.h"
 #include "tally/engine/tensor/checks.h"
 #include "tally/engine/tensor/impl.h"
 #include "tally/nn/construction.h"
@@ -96,9 +97,12 @@ Tensor Recurrent::run_layers(Tensor sequence, Tensors& states) const {
 Tensor Recurrent::run_cell(const Cell& cell, bool reverse, const Tensor& sequence, Tensors& states) const {
   // The input's share of every step is one large product. Each step's output then takes its place.
   Tensors steps = linear(sequence, cell.weight_ih, cell.bias_ih).unbind();
+  // A product of more than a few rows would transpose the weights in every step.
+  const bool turns = steps.size() > 4 && sequence.size(1) > 8;
+  const Tensor weights = turns ? cell.weight_hh.detach().t().contiguous().t() : cell.weight_hh;
   for (std::size_t n = 0; n < steps.size(); ++n) {
     Tensor& step = steps[reverse ? steps.size() - 1 - n : n];
-    advance(step, linear(states[0], cell.weight_hh, cell.bias_hh), states);
+    advance(step, linear_from_copy(states[0], cell.weight_hh, cell.bias_hh, weights), states);
     step = states[0];
   }
   return stack(steps);

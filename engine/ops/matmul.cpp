@@ -1,6 +1,7 @@
 // Matrix products.
 #include "tally/engine/autograd/op.h"
 #include "tally/engine/ops/accumulate.h"
+#include "tally/engine/ops/linear.h"
 #include "tally/engine/ops/ops.h"
 #include "tally/engine/tensor/checks.h"
 
@@ -122,6 +123,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  return detail::linear_from_copy(input, weight, bias, weight);
+}
+
+Tensor detail::linear_from_copy(const Tensor& input, const Tensor& weight, const Tensor& bias, const Tensor& copy) {
   detail::check_same_device("linear", input, weight);
   detail::check_alike("linear", input, {&weight, &bias});
   if (weight.dim() != 2) fail("linear", "expected a weight of shape [out, in], got {}", weight.sizes());
@@ -137,8 +142,8 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   Dims sizes = input.sizes();
   sizes[sizes.size() - 1] = n;
   Tensor out = detail::allocate("linear", sizes, input);
-  const Layout& w = impl(weight).layout;
-  multiply("linear", out, input, impl(input).layout, weight, {{k, n}, {w.strides[1], w.strides[0]}, w.offset},
+  const Layout& w = impl(copy).layout;
+  multiply("linear", out, input, impl(input).layout, copy, {{k, n}, {w.strides[1], w.strides[0]}, w.offset},
            {1, detail::product(sizes, 0, sizes.size() - 1), n, k}, bias);
   return op.finish(std::move(out), [](Backward& pass) {
     if (pass.wants(0)) pass.give(0, matmul(pass.grad(), pass.saved(1)));

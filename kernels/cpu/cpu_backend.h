@@ -34,6 +34,7 @@ class CpuBackend final : public Backend {
   void layer_norm_backward(Scratch&, const LayerNorm&, const LayerNormBackward&) override;
   void gru_cell(Scratch&, const GruCell&, void* next) override;
   void gru_cell_backward(Scratch&, const GruCell&, const void* d_next, const GruCellGradients&) override;
+  void lstm_cell(Scratch&, const LstmCell&) override;
   void sgd_step(Scratch&, const SgdStep&) override;
   void adam_step(Scratch&, const AdamStep&) override;
 };

@@ -1,8 +1,9 @@
-// The GRU cell and the optimizer steps: loops around the shared formulas.
+// The recurrent cells and the optimizer steps: loops around the shared formulas.
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"
 #include "tally/kernels/cpu/simd.h"
 #include "tally/kernels/gru.h"
+#include "tally/kernels/lstm.h"
 #include "tally/kernels/optimizers.h"
 
 namespace tally::kernels::cpu {
@@ -63,6 +64,20 @@ void CpuBackend::gru_cell_backward(Scratch&, const GruCell& cell, const void* d_
       store(out.from_input, gate, d.from_input);
       store(out.from_hidden, gate, d.from_hidden);
       static_cast<T*>(out.hidden)[unit] = d.hidden;
+    });
+  });
+}
+
+void CpuBackend::lstm_cell(Scratch&, const LstmCell& cell) {
+  constexpr int block = 256;
+  const Index blocks = ceil_div(cell.width, block);
+  dispatch_real(cell.dtype, [&]<class T>(T) {
+    parallel_for(cell.batch * blocks, 16 * cell.batch * cell.width, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const Index first = i % blocks * block, count = std::min<Index>(block, cell.width - first);
+        lstm_units<T, block>(cell, i / blocks * cell.width + first, count,
+                             [&]<Formula F>(T* values) { apply(F, values, values, count); });
+      }
     });
   });
 }

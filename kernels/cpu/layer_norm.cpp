@@ -17,14 +17,14 @@ struct LaneTeam {
   }
 
   template <class Load>
-  double fold(Index count, double total, Load load, Plus /*merge*/) const {
+  TwoSums fold(Index count, TwoSums total, Load load, AddSums add) const {
     constexpr Index stretch = 1024;  // so that the error of a long row's sum stays small
-    for (Index first = 0; first < count; first += stretch) {
-      const Index last = std::min(first + stretch, count);
-      double sum = 0;
-#pragma omp simd reduction(+ : sum)
-      for (Index i = first; i < last; ++i) sum += load(i);
-      total += sum;
+    for (Index begin = 0; begin < count; begin += stretch) {
+      const Index end = std::min(begin + stretch, count);
+      double first = 0, second = 0;
+#pragma omp simd reduction(+ : first, second)
+      for (Index i = begin; i < end; ++i) first += load(i).first, second += load(i).second;
+      total = add(total, {first, second});
     }
     return total;
   }

@@ -1,9 +1,10 @@
-// The GRU cell and the optimizer steps: one thread for each use of the shared formulas.
+// The recurrent cells and the optimizer steps: one thread for each use of the shared formulas.
 #pragma once
 
 #include "tally/kernels/cuda/cuda_backend.h"
 #include "tally/kernels/cuda/launch.h"
 #include "tally/kernels/gru.h"
+#include "tally/kernels/lstm.h"
 #include "tally/kernels/optimizers.h"
 
 namespace tally::kernels::cuda {
@@ -59,6 +60,18 @@ void CudaBackend::gru_cell_backward(Scratch&, const GruCell& cell, const void* d
     launch_threads(stream_.flushed(), cell.batch * cell.width,
                    GruBody<T>{cell, nullptr, static_cast<const T*>(d_next), out});
   });
+}
+
+template <class T>
+struct LstmBody {
+  LstmCell cell;
+
+  TALLY_HOST_DEVICE void operator()(Index unit) const { lstm_units<T, 1>(cell, unit, 1, ActivateOne{}); }
+};
+
+void CudaBackend::lstm_cell(Scratch&, const LstmCell& cell) {
+  dispatch_real(cell.dtype,
+                [&]<class T>(T) { launch_threads(stream_.flushed(), cell.batch * cell.width, LstmBody<T>{cell}); });
 }
 
 void CudaBackend::sgd_step(Scratch&, const SgdStep& step) {

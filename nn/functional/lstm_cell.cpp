@@ -1,16 +1,51 @@
+// The LSTM's gates: one fused kernel each way, and the composed form for higher derivatives.
+#include "tally/engine/autograd/op.h"
 #include "tally/engine/tensor/checks.h"
-#include "tally/engine/tensor/impl.h"
 #include "tally/nn/functional.h"
 #include "tally/nn/functional/lstm_gates.h"
 
 namespace tally {
+namespace detail {
+namespace {
 
-std::pair<Tensor, Tensor> detail::lstm_gates(const Tensor& from_input, const Tensor& from_hidden, const Tensor& cell) {
-  const Tensors gates = (from_input + from_hidden).chunk(4, 1);
-  const Tensor admit = gates[0].sigmoid(), keep = gates[1].sigmoid(), candidate = gates[2].tanh();
-  const Tensor emit = gates[3].sigmoid(), kept = keep * cell, next_cell = kept + admit * candidate;
-  return {emit * next_cell.tanh(), next_cell};
+Tensors composed_lstm(const Tensors& in) {
+  const Tensors gates = in[0].chunk(4, 1);
+  const Tensor next_cell = gates[1].sigmoid() * in[1] + gates[0].sigmoid() * gates[2].tanh();
+  return {gates[3].sigmoid() * next_cell.tanh(), next_cell};
 }
+
+template <class... Rest>
+void launch_lstm(const Tensor& sums, const Tensor& cell, Rest... rest) {
+  if (cell.numel() == 0) return;
+  const Tensor gates = dense("lstm", sums), state = dense("lstm", cell);
+  launch("lstm", cell.device(), &Backend::lstm_cell,
+         kernels::LstmCell{cell.dtype(), cell.size(0), cell.size(1), address(gates), address(state), rest...});
+}
+
+void lstm_backward(Backward& pass) {
+  const Tensor sums = pass.saved(0), cell = pass.saved(1);
+  if (is_grad_enabled()) return pass.differentiate(composed_lstm, {sums, cell});
+  const Tensor d_hidden = dense("lstm", pass.grad_or_zeros(0)), d_next = dense("lstm", pass.grad_or_zeros(1));
+  Tensor d_sums = allocate("lstm", sums.sizes(), sums), d_cell = allocate("lstm", cell.sizes(), cell);
+  launch_lstm(sums, cell, nullptr, nullptr, address(d_hidden), address(d_next), address(d_sums), address(d_cell));
+  pass.give(0, std::move(d_sums));
+  pass.give(1, std::move(d_cell));
+}
+
+}  // namespace
+
+std::pair<Tensor, Tensor> lstm_gates(const Tensor& from_input, const Tensor& from_hidden, const Tensor& cell) {
+  const Tensor sums = from_input + from_hidden;
+  Op op("lstm", {&sums, &cell});
+  op.save(0, sums);
+  op.save(1, cell);
+  const std::array next = {allocate("lstm", cell.sizes(), cell), allocate("lstm", cell.sizes(), cell)};
+  launch_lstm(sums, cell, address(next[0]), address(next[1]));
+  op.finish_all(next, lstm_backward);
+  return {next[0], next[1]};
+}
+
+}  // namespace detail
 
 std::pair<Tensor, Tensor> lstm_cell(const Tensor& input, const Tensor& hidden, const Tensor& cell,
                                     const Tensor& weight_ih, const Tensor& weight_hh, const Tensor& bias_ih,

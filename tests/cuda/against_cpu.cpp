@@ -70,6 +70,7 @@ std::vector<Case> large_cases() {
       CASE("long channels in batch norm", "2x1x66000 1 1", batch_norm(a, {}, {}, b, c, {.training = true})),
       CASE("batch norm without dx", "3x5x710= 5 5", batch_norm(a, {}, {}, b, c, {.training = true})),
       CASE("batch norm without planes", "130x12 12 12", batch_norm(a, {}, {}, b, c, {.training = true})),
+      CASE("an LSTM cell", "3x5 3x270 3x270 1080x5 1080x270", lstm_cell(a, b, c, d / 4, e / 16).first),
       CASE("a GRU cell", "30x5 30x29 87x5 87x29 87 87", gru_cell(a, b, c / 4, d / 4, e, f)),
   };
 }

@@ -104,4 +104,20 @@ TEST_CASE("Network functions save what PyTorch's do, or less", "[functions]") {
   CHECK(none(inputs_saved(sizes, [](X x) { return x.select_scatter_(x[0][0].clone(), 1, 3); })));
 }
 
+TEST_CASE("an LSTM over many rows and steps equals its cell, step by step", "[functions]") {
+  nn::LSTM lstm(3, 260, {.bias = false});
+  lstm.to(DType::f64);
+  const Tensors weights = lstm.parameters();
+  const Tensor input = randn({6, 9, 3}, {.dtype = DType::f64});
+  Tensor hidden = zeros({9, 260}, input.options()), cell = hidden;
+  for (const Tensor& row : input.unbind()) {
+    const Tensors gates = (linear(row, weights[0]) + linear(hidden, weights[1])).chunk(4, 1);
+    cell = gates[1].sigmoid() * cell + gates[0].sigmoid() * gates[2].tanh();
+    hidden = gates[3].sigmoid() * cell.tanh();
+  }
+  const Tensor last = lstm(input).output[-1];
+  CHECK(allclose(last, hidden, {1e-10, 1e-12}));
+  CHECK(allclose(grad({last.sum()}, weights)[1], grad({hidden.sum()}, weights)[1], {1e-10, 1e-12}));
+}
+
 }  // namespace tally::test
