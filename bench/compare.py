@@ -192,6 +192,8 @@ def main() -> None:
     program = args.bin / ("tally-bench-kernels" if args.kernels else "tally-bench")
     if not program.exists():
         parser.error(f"there is no {program}: run `cmake --build build`, or name its folder with --bin")
+    if args.against and not (args.against / "tally-bench").exists():
+        parser.error(f"there is no tally-bench in {args.against}")
     if not (args.scaling or args.busy or args.against) and importlib.util.find_spec("torch") is None:
         parser.error(f"{sys.executable} has no PyTorch: run `pip install torch`, or use a Python that has it")
     if args.device.startswith("meta"):

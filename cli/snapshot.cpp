@@ -2,11 +2,13 @@
 #include "snapshot.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <memory>
 
 #include "memory_limit.h"
+#include "tally/analysis/report/colour.h"
 #include "tally/analysis/snapshot/settings.h"
 #include "tally/analysis/snapshot/verdict_json.h"
 #include "tally/analysis/snapshot/verdict_page.h"
@@ -36,7 +38,7 @@ void explain(const SnapshotRequest& request) try {
     tally::detail::write_file(request.report, tally::detail::page_html(snapshots::verdict_page(verdicts)), "--report");
   }
   if (request.json) return fmt::print("{}\n", snapshots::verdict_json(verdicts, request.options));
-  fmt::print("{}", snapshots::verdict_text(verdicts));
+  fmt::print("{}", tally::detail::coloured(snapshots::verdict_text(verdicts), STDOUT_FILENO));
   if (!request.report.empty())
     fmt::print("\nThe report is in {}\n", std::filesystem::absolute(request.report).string());
 } catch (const std::bad_alloc&) {

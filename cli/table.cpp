@@ -1,5 +1,6 @@
 // The rows as a table, as JSON and as a page.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -7,6 +8,7 @@
 #include <sstream>
 
 #include "row.h"
+#include "tally/analysis/report/colour.h"
 #include "tally/engine/core/file.h"
 
 namespace cli {
@@ -43,14 +45,14 @@ void print_verdicts(const std::vector<Row>& rows) {
     for (std::size_t i = 0; i + 1 < cells.size(); ++i) {
       fmt::print("{}{}", cells[i], std::string(widths[i] + 2 - characters(cells[i]), ' '));
     }
-    fmt::print("{}\n", cells.back());
+    fmt::print("{}\n", tally::detail::coloured(cells.back(), STDOUT_FILENO));
   }
 }
 
 void print_details(const Row& row) {
   if (!row.notes.empty() || !row.findings.empty()) fmt::print("\n{} ({})\n", row.scenario, row.variant);
   for (const std::string& note : row.notes) print_wrapped(note);
-  for (const std::string& finding : row.findings) fmt::print("\n{}", finding);
+  for (const std::string& finding : row.findings) fmt::print("\n{}", tally::detail::coloured(finding, STDOUT_FILENO));
 }
 
 // A note that every row has qualifies the whole table, as that meta's figures are a prediction does.

@@ -115,7 +115,7 @@ struct Indexed {
 };
 
 // Fills `out` from a counter-based generator: element i depends on (seed, draw, i) alone, so every device and thread
-// count gives the same numbers.
+// count gives the same numbers, the normal ones but for rounding.
 struct Random {
   enum Distribution : std::uint8_t { uniform, normal, integers } distribution;  // [0, 1); N(0, 1); [low, high) in i64
   DType dtype;

@@ -3,7 +3,7 @@
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // Boxes joined by arrows. The arrow at fault is the first or, in a cycle, the one that leads back.
-function pathDiagram({ cause, place, lines, path }) {
+function pathDiagram({ cause, place, lines, path, holder }) {
   const box = (text) => html("li", { class: "box" }, text);
   const edge = () => html("li", { class: "edge", "aria-hidden": true });
   const store = `${place} ${lines[0] ?? "an unknown line"}`;
@@ -11,9 +11,9 @@ function pathDiagram({ cause, place, lines, path }) {
   if (cause === "cycle") {
     return html("div", {}, html("ol", { class: "path ring" }, chain), html("p", { class: "bad small" }, `↺ ${store}`));
   }
-  const holder = { "lost-reference": "nobody: a raw pointer", foreign: "your program" }[cause] ?? "your variable or container";
+  const start = { "lost-reference": "nobody: a raw pointer", foreign: "your program" }[cause] ?? (holder || "your variable or container");
   return html("ol", { class: "path" },
-    html("li", { class: "box outside" }, holder),
+    html("li", { class: "box outside" }, start),
     html("li", { class: "edge guilty" }, store),
     path.length > 0 ? chain : box("heap memory that the ledger does not own"));
 }

@@ -37,6 +37,7 @@ struct PageFinding {
   std::optional<PageExcerpt> excerpt = {};
   std::vector<std::string> path = {};
   std::string fix = {}, frees = {};
+  std::string holder = {};  // its name, which only a script has
 };
 
 // A request that a device could not serve.

@@ -84,7 +84,7 @@ void from_json(const nlohmann::json& json, PageFrame& frame) {
 
 void to_json(nlohmann::json& json, const PageFinding& finding) {
   json = {{"cause", finding.cause}, {"meaning", finding.meaning}, {"place", finding.place}, {"lines", finding.lines},
-          {"path", finding.path},   {"fix", finding.fix},         {"frees", finding.frees}};
+          {"path", finding.path},   {"fix", finding.fix},         {"frees", finding.frees}, {"holder", finding.holder}};
   put_optional(json, "excerpt", finding.excerpt);
 }
 
@@ -96,6 +96,7 @@ void from_json(const nlohmann::json& json, PageFinding& finding) {
   json.at("path").get_to(finding.path);
   json.at("fix").get_to(finding.fix);
   json.at("frees").get_to(finding.frees);
+  json.at("holder").get_to(finding.holder);
   get_optional(json, "excerpt", finding.excerpt);
 }
 

@@ -7,6 +7,7 @@
 
 #include "tally/analysis/growth/judge.h"
 #include "tally/analysis/report/balance.h"
+#include "tally/analysis/report/colour.h"
 #include "tally/analysis/report/peak_json.h"
 #include "tally/analysis/report/peak_text.h"
 #include "tally/analysis/report/wording.h"
@@ -256,6 +257,8 @@ std::string to_string(const GrowthReport& report) {
 }
 
 std::ostream& operator<<(std::ostream& out, GrowthVerdict verdict) { return out << to_string(verdict); }
-std::ostream& operator<<(std::ostream& out, const GrowthReport& report) { return out << to_string(report); }
+std::ostream& operator<<(std::ostream& out, const GrowthReport& report) {
+  return detail::print_coloured(out, to_string(report));
+}
 
 }  // namespace tally

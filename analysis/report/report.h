@@ -81,7 +81,7 @@ class GrowthReport {
   std::string growth_per_step() const;
   std::string to_json() const;
   // A page with charts, the holder and the allocator's blocks, as one file that loads nothing.
-  std::string to_html() const;
+  std::string to_html(const std::string& title = "your loop") const;
   void write_html(const std::string& path) const;
 
  private:

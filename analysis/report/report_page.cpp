@@ -16,7 +16,7 @@ namespace tally {
 namespace detail {
 namespace {
 
-// Empty if the file cannot be read.
+// The line alone if its file cannot be read, as a notebook's cell cannot.
 std::optional<PageExcerpt> excerpt_around(const SourceLine& place) {
   constexpr int before = 6, after = 3;
   constexpr std::size_t widest = 400;
@@ -27,8 +27,9 @@ std::optional<PageExcerpt> excerpt_around(const SourceLine& place) {
     if (line.ends_with('\r')) line.pop_back();
     if (number >= excerpt.first) excerpt.lines.push_back(line.substr(0, widest));
   }
-  if (excerpt.first + std::ssize(excerpt.lines) <= place.line) return {};
-  return excerpt;
+  if (excerpt.first + std::ssize(excerpt.lines) > place.line) return excerpt;
+  if (place.text.empty()) return {};
+  return PageExcerpt{.first = place.line, .marked = place.line, .lines = {place.text.substr(0, widest)}};
 }
 
 PageFinding page_finding(const Finding& finding) {
@@ -37,7 +38,8 @@ PageFinding page_finding(const Finding& finding) {
                        .place = place_word(finding),
                        .path = finding.path,
                        .fix = finding.fix,
-                       .frees = what_it_frees(finding)};
+                       .frees = what_it_frees(finding),
+                       .holder = finding.holder};
   // The diagram leads from the line to the memory, so it has room for the innermost calls only.
   for (std::size_t depth = std::min<std::size_t>(finding.native_stack.size(), 2); depth-- > 0;)
     shown.path.push_back(to_string(finding.native_stack[depth]));
@@ -101,10 +103,10 @@ PageRun page_run(const GrowthReport& report, std::span<const Finding> findings) 
 
 }  // namespace detail
 
-std::string GrowthReport::to_html() const {
+std::string GrowthReport::to_html(const std::string& title) const {
   const std::vector<Finding> found = detail::folded(findings());
   detail::PageSection section = {
-      .name = "your loop", .runs = {detail::page_run(*this, found)}, .lesson = found.empty() ? "" : found[0].lesson};
+      .name = title, .runs = {detail::page_run(*this, found)}, .lesson = found.empty() ? "" : found[0].lesson};
   if (detail::peaks_of(*this).shortage) {
     section.runs[0].verdict = detail::headline_of(*this);
     section.runs[0].tone = detail::PageRun::Tone::bad;

@@ -7,7 +7,7 @@
 
 namespace tally::detail {
 
-// An array whose length is set once, and which takes no heap up to N items.
+// An array that goes from empty to its full length at once, and which takes no heap up to N items.
 template <class T, std::size_t N>
 class SmallArray {
  public:

@@ -138,7 +138,7 @@ class PackedProduct {
 
   void run(Index item, Index row_begin, Index row_end, Index column, Index columns) {
     // An operand with dense rows is read in place: a nearly always, and b if only a few blocks of rows will use it.
-    // Then it takes no more rows of b at once than stay in L1.
+    // Then it takes no more rows of b at once than the cache keeps, however far apart they lie.
     const bool in_place = p_.b.column_stride == 1 && row_end - row_begin <= 4 * block_rows && columns % lanes<T> == 0;
     const Index most = std::min(in_place ? 64 : depth, p_.k), a_step = p_.a.column_stride == 1 ? 1 : block_rows;
     for (Index s = 0; s < most; ++s) steps_[s] = {s * a_step, s * (in_place ? p_.b.row_stride : panel)};

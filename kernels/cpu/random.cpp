@@ -1,4 +1,5 @@
-// Random numbers. Reals are those of random_pair, made a block at a time so that each stage is vectorised.
+// Random numbers. Reals are made as in random_pair, but a block at a time so that each stage is vectorised. That may
+// round a normal one differently.
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"
 #include "tally/kernels/cpu/simd.h"

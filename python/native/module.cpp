@@ -11,6 +11,7 @@
 #include "quiet.h"
 #include "snapshot.h"
 #include "tally/analysis/job/job.h"
+#include "tally/analysis/report/colour.h"
 #include "tally/engine/core/bytes.h"
 #include "tally/engine/core/error.h"
 #include "tally/engine/core/file.h"
@@ -128,6 +129,7 @@ NB_MODULE(_native, module) {
     const Quiet quiet;
     return function(*arguments);
   });
+  module.def("coloured", detail::coloured);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("check_writable",
              [](const std::string& path, const std::string& flag) { detail::check_writable(path, flag.c_str()); });

@@ -5,3 +5,10 @@ from .monitor import GrowthMonitor, assert_no_growth, check_growth
 from .report import Finding, GrowthReport
 
 __all__ = ["Finding", "GrowthMonitor", "GrowthReport", "assert_no_growth", "check_growth", "who_holds"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext tallygrad` calls this."""
+    from .notebook import register
+
+    register(shell)

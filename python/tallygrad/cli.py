@@ -25,6 +25,23 @@ def file_for(path: str, rank: int | None) -> str:
     return stem + (extension if rank is None else f".rank{rank}{extension}")
 
 
+def add_tolerance_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--allowed-bytes-per-step",
+        metavar="SIZE",
+        type=size,
+        default=0,
+        help="growth without graphs that is meant, such as 64KiB",
+    )
+    command.add_argument(
+        "--ignore",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="pass over a holder with this name, in which * stands for anything; may be repeated",
+    )
+
+
 def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     top = argparse.ArgumentParser(prog="tallygrad", description="Finds what a PyTorch script keeps, and on which line.")
     top.add_argument("--version", action="version", version=f"tallygrad {_native.version}")
@@ -40,20 +57,7 @@ def parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     command.add_argument("--report", metavar="FILE.html", help="also write a page with charts")
     command.add_argument("--steps", metavar="N", type=int, help="stop the job after this many steps")
     command.add_argument("--fail-on-growth", action="store_true", help="exit 1 unless the verdict is flat")
-    command.add_argument(
-        "--allowed-bytes-per-step",
-        metavar="SIZE",
-        type=size,
-        default=0,
-        help="growth without graphs that is meant, such as 64KiB",
-    )
-    command.add_argument(
-        "--ignore",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="pass over a holder with this name, in which * stands for anything; may be repeated",
-    )
+    add_tolerance_flags(command)
     command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     command.add_argument("script", nargs=argparse.REMAINDER, help="the script, and then its own arguments")
     commands.add_parser("snapshot", help="judge a file from torch.cuda.memory._dump_snapshot()")

@@ -12,6 +12,8 @@ from . import _native
 
 atexit.register(_native.see_others_out)
 
+Wrapper = tuple[Any, str, Any]  # its owner, its name there, and itself
+
 
 class Event:
     """As in native/clock.h."""
@@ -55,7 +57,7 @@ def is_compiling_test(torch: ModuleType) -> Callable[[], bool]:
     return lambda: False
 
 
-def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str) -> None:
+def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str) -> Wrapper:
     """Only the outermost of nested calls is an event."""
     call, is_compiling, is_tracing = getattr(owner, name), is_compiling_test(torch), torch._C._is_tracing
     backward_id = torch._C._current_graph_task_id
@@ -93,18 +95,36 @@ def mark(torch: ModuleType, listener: Listener, kind: int, owner: Any, name: str
     if skip := getattr(torch._C._dynamo.eval_frame, "skip_code", None):
         skip(wrapper.__code__)
     replace(owner, name, wrapper)
+    return owner, name, wrapper
 
 
-def mark_training(torch: ModuleType, listener: Listener) -> list[tuple[Any, str, Any]]:
-    """Returns each wrapper, with its place."""
+def mark_training(torch: ModuleType, listener: Listener) -> list[Wrapper]:
+    wrappers = [mark(torch, listener, Event.BACKWARD, torch.autograd, name) for name in ("backward", "grad")]
     builtins = sys.modules.get("torch.jit._builtins")
-    for name in ("backward", "grad"):
-        mark(torch, listener, Event.BACKWARD, torch.autograd, name)
+    for _, name, wrapper in wrappers:
         if hasattr(builtins, "_register_builtin"):  # TorchScript knows these by their identity
-            builtins._register_builtin(getattr(torch.autograd, name), f"aten::{name}")  # type: ignore[union-attr]
-    mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")
-    places = [(torch.autograd, "backward"), (torch.autograd, "grad"), (torch.nn.Module, "__call__")]
-    return [(owner, name, getattr(owner, name)) for owner, name in places]
+            builtins._register_builtin(wrapper, f"aten::{name}")  # type: ignore[union-attr]
+    return [*wrappers, mark(torch, listener, Event.MODULE, torch.nn.Module, "__call__")]
+
+
+def mark_steps(torch: ModuleType, listener: Listener) -> list[Wrapper]:
+    fetch = torch.utils.data._utils.fetch
+    return [
+        *mark_training(torch, listener),
+        mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"),
+        mark(torch, listener, Event.MODULE, torch.cuda.CUDAGraph, "replay"),  # a graph stands for the modules in it
+        mark(torch, listener, Event.FETCH, fetch._MapDatasetFetcher, "fetch"),
+        mark(torch, listener, Event.FETCH, fetch._IterableDatasetFetcher, "fetch"),
+    ]
+
+
+def unmark(wrappers: list[Wrapper]) -> bool:
+    """Does nothing, and returns False, if another's wrapper has come on top of one."""
+    if any(getattr(owner, name) is not wrapper for owner, name, wrapper in wrappers):
+        return False
+    for owner, name, wrapper in wrappers:
+        setattr(owner, name, wrapper.__wrapped__)
+    return True
 
 
 class Calls:
@@ -112,7 +132,7 @@ class Calls:
 
     def __init__(self) -> None:
         self.watchers: tuple[_native.Watcher, ...] = ()
-        self.wrappers: list[tuple[Any, str, Any]] = []
+        self.wrappers: list[Wrapper] = []
         self.listener = Listener()
 
     def add(self, torch: ModuleType, watcher: _native.Watcher) -> None:
@@ -127,10 +147,7 @@ class Calls:
         """It closes the watcher too, since at Python's exit the hooks must stop reading frames."""
         watcher.close()
         self.tell(tuple(each for each in self.watchers if each is not watcher))
-        # Another's wrapper may have come on top.
-        if not self.watchers and all(getattr(owner, name) is wrapper for owner, name, wrapper in self.wrappers):
-            for owner, name, wrapper in self.wrappers:
-                setattr(owner, name, wrapper.__wrapped__)
+        if not self.watchers and unmark(self.wrappers):
             self.wrappers = []
 
     def enter(self, kind: int, callee: object, arguments: Any) -> None:
@@ -143,12 +160,3 @@ class Calls:
 
 
 calls = Calls()
-
-
-def install(torch: ModuleType, listener: Listener) -> None:
-    mark_training(torch, listener)
-    mark(torch, listener, Event.BATCH, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
-    mark(torch, listener, Event.MODULE, torch.cuda.CUDAGraph, "replay")  # a graph stands for the modules in it
-    fetch = torch.utils.data._utils.fetch
-    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-        mark(torch, listener, Event.FETCH, fetcher, "fetch")

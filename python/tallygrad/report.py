@@ -23,7 +23,10 @@ class Finding:
 
 
 class GrowthReport:
-    def __init__(self, account: _native.Account, rank: int | None = None, **more: object) -> None:
+    def __init__(
+        self, account: _native.Account, rank: int | None = None, title: str = "your loop", **more: object
+    ) -> None:
+        self._title = title
         self._native, unwatched = account.report(), account.unwatched
         self._data: dict[str, Any] = json.loads(self._native.to_json()) | {"unwatched": unwatched, "rank": rank} | more
         for finding in self._data["findings"]:
@@ -42,13 +45,13 @@ class GrowthReport:
 
     def to_html(self) -> str:
         """A page with charts and the findings, as one file that loads nothing."""
-        return self._native.to_html()
+        return self._native.to_html(self._title)
 
     def _repr_html_(self) -> str:
         # The text shows even where a notebook that is not trusted runs no scripts.
         source = html.escape(self.to_html())
         page = f'<iframe sandbox="allow-scripts" srcdoc="{source}" width="100%" height="700"></iframe>'
-        return f"<pre>{html.escape(str(self))}</pre><details><summary>Charts</summary>{page}</details>"
+        return f"<pre>{html.escape(str(self))}</pre><details open><summary>Charts</summary>{page}</details>"
 
     def __str__(self) -> str:
         headline, _, rest = self._native.to_text().partition("\n")

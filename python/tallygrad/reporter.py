@@ -54,16 +54,21 @@ class Reporter:
         self.said: set[str] = set()
         self.alive: list[int] = []
         self.status: int | None = None
-        self.write(GrowthReport(_native.Account(), request.rank, running=True, signal=None), is_final=False)
+        self.write(self.report_of(_native.Account()), is_final=False)
         self.socket = _socket.socket(_socket.AF_UNIX)
         self.socket.bind("\0" + address)
         self.socket.listen(_socket.SOMAXCONN)
 
+    def report_of(self, account: _native.Account, running: bool = True, ended_by: str | None = None) -> GrowthReport:
+        title = "".join(filter(str.isprintable, os.path.basename(self.request.target)))
+        return GrowthReport(account, self.request.rank, title, running=running, signal=ended_by)
+
     def say(self, text: str) -> None:
         prefix = "tallygrad: " if self.request.rank is None else f"tallygrad: rank {self.request.rank}: "
         if self.can_speak:
+            lines = "\n".join(filter(None, text.splitlines())).encode(errors="replace").decode()
             with contextlib.suppress(OSError):
-                os.write(2, (prefix + "\n".join(filter(None, text.splitlines())) + "\n").encode(errors="replace"))
+                os.write(2, f"{prefix}{_native.coloured(lines, 2)}\n".encode())
 
     def say_once(self, text: str) -> None:
         if text not in self.said:
@@ -74,7 +79,9 @@ class Reporter:
         lines = reason.strip().replace("\n", "\n  ")
         self.say_once(f"the watcher failed, and not your script, which runs on unwatched:\n  {lines}")
 
-    def write(self, report: GrowthReport, is_final: bool) -> None:
+    def write(self, report: GrowthReport, is_final: bool) -> list[str | None]:
+        """Returns the paths that could not be written."""
+        failed = []
         for path, contents in self.files:
             try:
                 if path and not is_a_stream(path):
@@ -84,6 +91,8 @@ class Reporter:
                         stream.write(contents(report))
             except (_native.Error, OSError) as error:
                 self.say_once(str(error))
+                failed.append(path)
+        return failed
 
     def await_status(self, from_command: int, when_ended: int) -> None:
         self.status = relay.pass_signals_on(from_command, self.script)
@@ -130,7 +139,7 @@ class Reporter:
                 next_reading = now + min(0.1 + (now - self.began) / 50, 1)
             self.stopper.go_on(self.alive)
             if is_stale and now >= next_writing and self.status is None and any(path for path, _ in self.files):
-                self.write(GrowthReport(self.job.account(), self.request.rank, running=True, signal=None), False)
+                self.write(self.report_of(self.job.account()), is_final=False)
                 is_stale, next_writing = False, now + max(1, 100 * (time.monotonic() - now))
 
     def end_the_rest(self) -> None:
@@ -155,9 +164,11 @@ class Reporter:
         if ended_by and ended_by != "SIGINT":
             why = ", as when memory runs out" * (ended_by == "SIGKILL")
             account.unwatched += [f"the script's last moments, since it was ended by {ended_by}{why}"]
-        report = GrowthReport(account, self.request.rank, running=False, signal=ended_by)
-        self.write(report, is_final=True)
+        report = self.report_of(account, running=False, ended_by=ended_by)
+        failed = self.write(report, is_final=True)
         self.say(str(report))
+        if self.request.report and self.request.report not in failed:
+            self.say(f"the report is in {self.request.report}")
         return report.verdict == "flat" and not account.has_failed
 
     def run(self, script: int, from_command: int) -> NoReturn:

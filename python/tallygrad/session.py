@@ -74,7 +74,7 @@ class Session:
             self.listener.after_step = clocks.quietly(self.after_step)
             self.listener.note_fetcher = clocks.quietly(self.note_fetcher)
             watcher = self.begin_watch()
-            clocks.install(torch, self.listener)
+            clocks.mark_steps(torch, self.listener)
             self.follow_children()
             self.tell()
             watcher.watch_plain_loops(self.tell)

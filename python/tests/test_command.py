@@ -89,10 +89,12 @@ def test_a_short_script_is_inconclusive(project):
 
 def test_files_go_where_the_command_was_given(project):
     project.write(LEAKY + "os.mkdir('elsewhere')\nos.chdir('elsewhere')")
-    project.run(*WATCH, "--json", "r.json", "--report", "r.html", "train.py")
+    run = project.run(*WATCH, "--json", "r.json", "--report", "r.html", "train.py")
+    assert run.err.endswith(f"tallygrad: the report is in {project.folder / 'r.html'}\n")
     assert json.loads((project.folder / "r.json").read_text())["grows"]
     page = (project.folder / "r.html").read_text()
     assert "<html" in page and "total += train(x, y)" in page
+    assert '"name":"train.py"' in page and '"holder":"total"' in page
 
 
 def test_the_verdict_survives_a_script_that_replaces_standard_error(project):

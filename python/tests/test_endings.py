@@ -175,6 +175,18 @@ def test_the_terminal_is_the_scripts(fresh_project):
         assert "Traceback" not in job.communicate(timeout=TIMEOUT)[1] and job.returncode == 0
 
 
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_colour_unless_it_is_refused(project, no_color):
+    project.write(script("total = 0\nfor x, y in batches:\n    total += train(x, y)"))
+    ours, theirs = pty.openpty()
+    environment = ENVIRONMENT | {"NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run([sys.executable, *WATCH, "train.py"], cwd=project.folder, env=environment, stderr=theirs, check=True)
+    said = os.read(ours, 1 << 16).decode()
+    os.close(ours), os.close(theirs)
+    colours = ["\x1b[1;31mGROWS\x1b[0m by" in said, "stored at  \x1b[1;33mtrain.py:" in said, "\x1b" in said]
+    assert "GROWS" in said and colours == [not no_color] * 3
+
+
 def test_a_script_that_makes_its_own_group_keeps_the_terminal(fresh_project):
     ours, theirs = pty.openpty()
     source = "import os\nos.setpgrp()\nprint(input())"

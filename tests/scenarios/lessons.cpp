@@ -6,6 +6,17 @@
 
 #include "scenarios/helpers.h"
 
+TEST_CASE("docs/lessons.md has each scenario's heading and paragraphs, since the library is built from it",
+          "[lessons]") {
+  for (const scenarios::Scenario* scenario : scenarios::catalogue()) {
+    CAPTURE(scenario->name);
+    const std::string lesson(detail::lesson_text(scenario->name));
+    for (const char* part : {"\n**Symptom.** ", "\n**Cause.** ", "\n**Fix.** ", "\n```diff\n"})
+      CHECK(contains(lesson, part));
+  }
+  CHECK_THROWS_AS(detail::lesson_text("no-such-lesson"), Error);
+}
+
 TEST_CASE("each short lesson leaks by its stated cause, on its marked line", "[lessons]") {
   constexpr double activation = 128 * 128 * 4;
   struct Lesson {
