@@ -1,4 +1,4 @@
-// The ways in which a trace can be cut into steps. docs/snapshots.md gives the rules.
+// The ways in which a trace can be cut into steps. steps.cpp gives the rules.
 #pragma once
 
 #include "tally/analysis/snapshot/analysis.h"
