@@ -8,13 +8,14 @@ import argparse
 import contextlib
 import ctypes.util
 import importlib.util
-import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -44,19 +45,49 @@ def median(runs: list[Figures], case: str, figure: str = "time") -> float:
 
 
 def ratio(above: list[Figures], below: list[Figures], case: str) -> str:
-    """The ratio of the median times, and its range over the rounds, which shows how steady the machine was."""
-    each = [a[case]["time"] / b[case]["time"] for a, b in zip(above, below, strict=True)]
-    return f"{median(above, case) / median(below, case):.2f} ({min(each):.1f} to {max(each):.1f})"
+    """The median of the rounds' ratios, and their quartiles, which show how steady the machine was."""
+    each = sorted(a[case]["time"] / b[case]["time"] for a, b in zip(above, below, strict=True))
+    return f"{statistics.median(each):.2f} ({each[len(each) // 4]:.1f} to {each[-1 - len(each) // 4]:.1f})"
 
 
-def workloads(args: argparse.Namespace, *command: object, threads: int) -> Callable[[], Figures]:
-    flags = [*args.names, "--json", "--device", args.device, "--steps", args.steps, "--threads", threads]
+@dataclass
+class Side:
+    command: list[object]
+    threads: int
+    around_turn: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
-    def run() -> Figures:
-        rows = map(json.loads, output_of(*command, *flags, threads=threads).splitlines())
-        return {row["workload"]: {"time": row["ms_per_step"], "MB": row["peak_bytes"] / 1e6} for row in rows}
 
-    return run
+def in_turns(args: argparse.Namespace, *sides: Side) -> list[list[Figures]]:
+    """Each side's rounds. A machine's speed changes within seconds, so all stay loaded, and a turn is brief."""
+    listing = [args.bin / "tally-bench", *args.names, "--json", "--device", "meta", "--steps", 1]
+    samples: list[list[Figures]] = [[{} for _ in range(args.rounds)] for _ in sides]
+    for name in [json.loads(row)["workload"] for row in output_of(*listing, threads=1).splitlines()]:
+        flags = [name, "--json", "--turns", "--device", args.device, "--steps", args.steps, "--threads"]
+        with contextlib.ExitStack() as stack:
+            processes = []
+            for side in sides:
+                words = [str(word) for word in [*side.command, *flags, side.threads]]
+                environment = os.environ | {"OMP_NUM_THREADS": str(side.threads)}
+                process = subprocess.Popen(
+                    words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0
+                )
+                processes.append(stack.enter_context(process))
+                next_result(process)
+            for turn in range(args.rounds):
+                for side, process, rounds in zip(sides, processes, samples, strict=True):
+                    assert process.stdin
+                    with side.around_turn():
+                        process.stdin.write(b"\n")
+                        rounds[turn][name] = next_result(process)
+                    time.sleep(0.01)  # until its threads have stopped polling
+    return samples
+
+
+def next_result(process: "subprocess.Popen[bytes]") -> dict[str, float]:
+    if not process.stdout or not (line := process.stdout.readline()):
+        raise SystemExit(f"{process.args!r} failed")
+    row = json.loads(line)
+    return {"time": row["ms_per_step"], "MB": row["peak_bytes"] / 1e6}
 
 
 def print_table(heads: list[str], rows: Iterable[list[str | float]]) -> None:
@@ -72,17 +103,14 @@ def tuned_python() -> list[str]:
     return [sys.executable]
 
 
-def peer(args: argparse.Namespace, mode: str) -> Callable[[], Figures]:
-    """Its peaks repeat, so only its first run measures them."""
-    command = [*([sys.executable] if mode == "default" else tuned_python()), HERE / "peer.py", "--mode", mode]
-    flags = itertools.chain([[]], itertools.repeat(["--no-peak"]))
-    return lambda: workloads(args, *command, *next(flags), threads=args.threads)()
-
-
 def compare_workloads(args: argparse.Namespace) -> None:
     modes = ["default", "fused", "channels-last"]
-    bench = workloads(args, args.bin / "tally-bench", threads=args.threads)
-    ours, *theirs = alternate(args.rounds, bench, *(peer(args, mode) for mode in modes))
+    pythons = [[sys.executable], *[tuned_python()] * 2]
+    peers = [
+        Side([*python, HERE / "peer.py", "--mode", mode], args.threads)
+        for python, mode in zip(pythons, modes, strict=True)
+    ]
+    ours, *theirs = in_turns(args, Side([args.bin / "tally-bench"], args.threads), *peers)
     rows: list[list[str | float]] = []
     for name in ours[0]:
         times = [median(runs, name) for runs in theirs]
@@ -103,7 +131,7 @@ def compare_workloads(args: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def busy_process() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as process:
         try:
             yield
         finally:
@@ -111,8 +139,8 @@ def busy_process() -> Iterator[None]:
 
 
 def compare_busy(args: argparse.Namespace) -> None:
-    bench = workloads(args, args.bin / "tally-bench", threads=args.threads)
-    alone, beside = alternate(args.rounds, bench, busy_process()(bench))
+    bench = args.bin / "tally-bench"
+    alone, beside = in_turns(args, Side([bench], args.threads), Side([bench], args.threads, busy_process))
     rows: list[list[str | float]] = [
         [name, median(alone, name), median(beside, name), ratio(beside, alone, name)] for name in alone[0]
     ]
@@ -120,8 +148,7 @@ def compare_busy(args: argparse.Namespace) -> None:
 
 
 def compare_builds(args: argparse.Namespace) -> None:
-    benches = (workloads(args, folder / "tally-bench", threads=args.threads) for folder in (args.bin, args.against))
-    ours, other = alternate(args.rounds, *benches)
+    ours, other = in_turns(args, *(Side([folder / "tally-bench"], args.threads) for folder in (args.bin, args.against)))
     print_table(
         ["workload", "ms", "the other's", "speed-up", "peak MB", "the other's"],
         (
@@ -160,11 +187,8 @@ def compare_kernels(args: argparse.Namespace) -> None:
 
 def compare_scaling(args: argparse.Namespace) -> None:
     bench = args.bin / "tally-bench"
-    usual, alone, large = alternate(
-        args.rounds,
-        workloads(args, bench, threads=args.threads),
-        workloads(args, bench, threads=1),
-        workloads(args, bench, "--batch-scale", 10, threads=args.threads),
+    usual, alone, large = in_turns(
+        args, Side([bench], args.threads), Side([bench], 1), Side([bench, "--batch-scale", 10], args.threads)
     )
     print_table(
         ["workload", f"speed-up of {args.threads} threads", "time at 10 batches", "memory at 10 batches"],
@@ -186,8 +210,8 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=HERE.parent / "build" / "bin", help="the folder of tally-bench")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=30, help="at most, in a turn")
+    parser.add_argument("--rounds", type=int, default=11)
     args = parser.parse_args()
     program = args.bin / ("tally-bench-kernels" if args.kernels else "tally-bench")
     if not program.exists():

@@ -18,6 +18,7 @@ struct Request {
   int steps = 30;
   int batch_scale = 1;
   bool json = false;
+  bool turns = false;
   bool cudnn_benchmark = false;
 };
 
@@ -27,10 +28,17 @@ const bench::Workload& workload_named(const std::string& name) {
 
 void print_json(const Request& request, const bench::Setting& setting) {
   for (const std::string& name : request.names) {
-    const bench::Measurement result = bench::measure(workload_named(name), setting, request.steps);
-    fmt::print("{{\"workload\": \"{}\", \"ms_per_step\": {:.3f}, \"peak_bytes\": {}}}\n", name, result.ms_per_step,
-               result.peak_bytes);
-    std::fflush(stdout);
+    const auto print = [&](const bench::Measurement& result) {
+      fmt::print("{{\"workload\": \"{}\", \"ms_per_step\": {:.3f}, \"peak_bytes\": {}}}\n", name, result.ms_per_step,
+                 result.peak_bytes);
+      std::fflush(stdout);
+      return request.turns && std::getchar() != EOF;
+    };
+    if (request.turns) {
+      bench::measure(workload_named(name), setting, request.steps, print);
+    } else {
+      print(bench::measure(workload_named(name), setting, request.steps));
+    }
   }
 }
 
@@ -72,6 +80,7 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1, 1000000));
   app.add_option("--batch-scale", request.batch_scale, "Multiplies each batch")->check(CLI::Range(1, 1000));
   app.add_flag("--json", request.json, "One JSON object a line, as bench/peer.py prints");
+  app.add_flag("--turns", request.turns, "Measure briefly, and again for each byte of input")->needs("--json");
   app.add_flag("--cudnn-benchmark", request.cudnn_benchmark, "Time cuDNN's algorithms, as cuda::set_benchmark does");
   try {
     app.parse(argc, argv);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The workloads of tally-bench in PyTorch, with the same flags. Prints what `tally-bench --json` prints.
+"""The workloads of tally-bench in PyTorch, with the same flags. Prints what `tally-bench --json --turns` prints.
 
 --mode fused has fused optimizers, and --mode channels-last also lays convolutional networks out that way.
 """
@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -20,7 +21,7 @@ from torch.nn import functional
 # A step returns a number that it has read from the device, and so waited for.
 Step = Callable[[], float]
 WARM_UP = 3
-FEWEST_STEPS, ENOUGH_MS = 3, 2000  # a slow workload stops early, as in tally-bench
+TURN_MS = 100  # as in tally-bench
 Net = TypeVar("Net", bound=nn.Module)
 
 
@@ -183,20 +184,27 @@ WORKLOADS: dict[str, Callable[[Setting], Step]] = {
 }
 
 
-def time_steps(name: str, on: Setting, steps: int) -> list[float]:
-    """Builds the workload afresh, warms it up, and returns the milliseconds of each further step."""
+def timed(step: Step) -> float:
+    start = time.perf_counter()
+    result = step()
+    if not math.isfinite(result):
+        raise SystemExit("a step gave a result that is not finite")
+    return 1e3 * (time.perf_counter() - start)
+
+
+def warmed_up(name: str, on: Setting) -> Step:
     torch.manual_seed(0)
     step = WORKLOADS[name](on)
-    times = []
-    for _ in range(WARM_UP + steps):
-        start = time.perf_counter()
-        result = step()
-        times.append(1e3 * (time.perf_counter() - start))
-        if not math.isfinite(result):
-            raise SystemExit(f"{name} gave a result that is not finite")
-        if len(times) >= WARM_UP + FEWEST_STEPS and sum(times[WARM_UP:]) > ENOUGH_MS:
-            break
-    return times[WARM_UP:]
+    for _ in range(WARM_UP):
+        timed(step)
+    return step
+
+
+def take_turn(step: Step, most_steps: int) -> float:
+    times = [timed(step)]
+    while len(times) < most_steps and sum(times) < TURN_MS:
+        times.append(timed(step))
+    return statistics.median(times)
 
 
 def peak_bytes(name: str, on: Setting) -> int:
@@ -204,10 +212,10 @@ def peak_bytes(name: str, on: Setting) -> int:
     if on.device != "cpu":
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.reset_peak_memory_stats(on.device)
-        time_steps(name, on, 0)
+        warmed_up(name, on)
         return int(torch.cuda.memory_stats(on.device)["requested_bytes.all.peak"])
     with torch.profiler.profile(profile_memory=True) as profile:
-        time_steps(name, on, 0)
+        warmed_up(name, on)
     assert profile.profiler and profile.profiler.kineto_results
     live = peak = 0
     for event in sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
@@ -224,8 +232,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--mode", choices=["default", "fused", "channels-last"], default="default")
-    parser.add_argument("--no-peak", action="store_true", help="give a peak of 0, which spares a second run")
-    parser.add_argument("--json", action="store_true", help="always on")
+    parser.add_argument("--json", "--turns", action="store_true", help="always on, as in tally-bench")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
@@ -233,9 +240,12 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     on = Setting(args.device, args.mode)
     for name in args.workloads or WORKLOADS:
-        ms = round(statistics.median(time_steps(name, on, args.steps)), 3)
-        peak = 0 if args.no_peak else peak_bytes(name, on)
-        print(json.dumps({"workload": name, "ms_per_step": ms, "peak_bytes": peak}), flush=True)
+        peak, step = peak_bytes(name, on), warmed_up(name, on)
+        while True:
+            row = {"workload": name, "ms_per_step": take_turn(step, args.steps), "peak_bytes": peak}
+            print(json.dumps(row), flush=True)
+            if sys.stdin.isatty() or not sys.stdin.read(1):
+                break
 
 
 if __name__ == "__main__":

@@ -144,9 +144,7 @@ Job distilgpt2_token(const Setting& setting) {
 }
 
 // The seconds that each of `count` calls took, least first. Slow calls stop early.
-std::vector<double> sorted_seconds(int count, const std::function<void()>& call) {
-  constexpr int fewest = 3;
-  constexpr double enough = 2;
+std::vector<double> sorted_seconds(int count, const std::function<void()>& call, int fewest = 3, double enough = 2) {
   std::vector<double> seconds;
   double total = 0;
   for (int i = 0; i < count && (i < fewest || total < enough); total += seconds[i++]) {
@@ -173,7 +171,8 @@ std::span<const Workload> workloads() {
   return all;
 }
 
-Measurement measure(const Workload& workload, const Setting& setting, int steps) {
+Measurement measure(const Workload& workload, const Setting& setting, int steps,
+                    const std::function<bool(const Measurement&)>& again) {
   manual_seed(0);
   empty_cache();
   reset_peak_memory_stats(setting.device);
@@ -184,9 +183,13 @@ Measurement measure(const Workload& workload, const Setting& setting, int steps)
     }
   };
   for (int i = 0; i < 3; ++i) checked_step();
-  const std::vector<double> seconds = sorted_seconds(steps, checked_step);
-  return {1e3 * (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2,
-          memory_stats(setting.device).requested_bytes.peak, job.flops, job.bytes};
+  while (true) {
+    const std::vector<double> seconds =
+        again ? sorted_seconds(steps, checked_step, 1, 0.1) : sorted_seconds(steps, checked_step);
+    const Measurement result = {1e3 * (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2,
+                                memory_stats(setting.device).requested_bytes.peak, job.flops, job.bytes};
+    if (!again || !again(result)) return result;
+  }
 }
 
 Ceilings measure_ceilings(Device device) {

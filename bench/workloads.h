@@ -1,4 +1,4 @@
-// The six workloads, how a step of one is measured, and the machine's ceilings. peer.py has the same six in PyTorch.
+// The workloads, how a step of one is measured, and the machine's ceilings. peer.py has the same in PyTorch.
 #pragma once
 
 #include <tally/tally.h>
@@ -33,7 +33,9 @@ struct Measurement {
   double flops, bytes;
 };
 // The median of `steps` steps after three to warm up, and the peak of requested bytes since before the model was built.
-Measurement measure(const Workload& workload, const Setting& setting, int steps);
+// Given `again`, it measures a tenth of a second at a time, for as long as that says.
+Measurement measure(const Workload& workload, const Setting& setting, int steps,
+                    const std::function<bool(const Measurement&)>& again = {});
 
 struct Ceilings {
   double flops_per_second, bytes_per_second;

@@ -2,12 +2,12 @@ import torch
 
 
 class Samples(torch.utils.data.Dataset):
-    cache = []
+    cache: list[torch.Tensor] = []
 
-    def __len__(self):
+    def __len__(self) -> int:
         return 1600
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> torch.Tensor:
         self.cache.append(torch.randn(4096))
         return self.cache[-1]
 

@@ -79,14 +79,17 @@ void dense_row(T* out, const T* a, const T* b, const T* c, Index count) {
     fill(part, [&](Index i) { return a[i] * b[i]; });
     apply(Formula::softplus_tail, part, part, count);
     fill(out, [&](Index i) { return softplus_from(a[i], b[i], c[i], part[i]); });
-  } else {
+  } else if constexpr (F == Formula::bce_with_logits) {
+    alignas(64) T loss[longest_row<T>];
+    apply(Formula::softplus_tail, part, a, count);
+    fill(loss, [&](Index i) { return logit_loss_from(a[i], b[i], part[i]); });
     // With a target that is no probability, the terms may cancel, and leave mostly the approximation's error.
-    if constexpr (F == Formula::bce_with_logits) {
-      if (holds_for_all(count, [=](Index i) { return b[i] * (1 - b[i]) >= 0; })) {
-        apply(Formula::softplus_tail, part, a, count);
-        return fill(out, [&](Index i) { return logit_loss_from(a[i], b[i], part[i]); });
-      }
+    const auto is_close = [&](Index i) { return !(2 * std::abs(loss[i]) < part[i]); };
+    for (Index i = holds_for_all(count, is_close) ? count : 0; i < count; ++i) {
+      if (!is_close(i)) loss[i] = evaluate<F, T>(a[i], b[i]);
     }
+    std::copy_n(loss, count, out);
+  } else {
     if constexpr (F == Formula::pow && std::is_same_v<T, float>) {
       if (raise_to_whole_power(out, a, b, count) || raise_by_logarithm(out, a, b, count)) return;
     }
