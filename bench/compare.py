@@ -13,10 +13,12 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 HERE = Path(__file__).resolve().parent
 # For each case, its figures by name.
@@ -64,28 +66,29 @@ def in_turns(args: argparse.Namespace, *sides: Side) -> list[list[Figures]]:
     for name in [json.loads(row)["workload"] for row in output_of(*listing, threads=1).splitlines()]:
         flags = [name, "--json", "--turns", "--device", args.device, "--steps", args.steps, "--threads"]
         with contextlib.ExitStack() as stack:
-            processes = []
+            processes, errors = [], stack.enter_context(tempfile.TemporaryFile())
             for side in sides:
                 words = [str(word) for word in [*side.command, *flags, side.threads]]
                 environment = os.environ | {"OMP_NUM_THREADS": str(side.threads)}
                 process = subprocess.Popen(
-                    words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0
+                    words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=environment, bufsize=0
                 )
                 processes.append(stack.enter_context(process))
-                next_result(process)
+                next_result(process, errors)
             for turn in range(args.rounds):
                 for side, process, rounds in zip(sides, processes, samples, strict=True):
                     assert process.stdin
                     with side.around_turn():
                         process.stdin.write(b"\n")
-                        rounds[turn][name] = next_result(process)
+                        rounds[turn][name] = next_result(process, errors)
                     time.sleep(0.01)  # until its threads have stopped polling
     return samples
 
 
-def next_result(process: "subprocess.Popen[bytes]") -> dict[str, float]:
+def next_result(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> dict[str, float]:
     if not process.stdout or not (line := process.stdout.readline()):
-        raise SystemExit(f"{process.args!r} failed")
+        errors.seek(0)
+        raise SystemExit(f"{process.args!r} failed:\n{errors.read().decode(errors='replace')}")
     row = json.loads(line)
     return {"time": row["ms_per_step"], "MB": row["peak_bytes"] / 1e6}
 
