@@ -67,7 +67,7 @@ RELEASES = [
         "digits.encode(f'{i:04}' * 300)",
     ),
     Release(
-        "transformers==5.5.3 tokenizers==0.22.2 huggingface-hub==1.10.1 httpx httpcore h11",
+        "transformers==5.5.3 tokenizers==0.22.2 huggingface-hub==1.10.1 httpx httpcore h11 certifi",
         "transformers==5.27.1",
         "huggingface/transformers/issues/45412",
         "import gc, transformers as t\n"

@@ -15,7 +15,7 @@ def who_holds(value: object) -> list[str]:
     """
     torch = importlib.import_module("torch")
     if type(value) is weakref.ReferenceType and (value := value()) is None:
-        print("Nothing holds it: it has been freed. If it was a module, its parameters may live on.")
+        print("Nothing holds it: it has been freed. Its parameters or views may live on: ask before you delete it.")
         return []
     name, targets = type(value).__name__, [value]
     if isinstance(value, torch.nn.Module):

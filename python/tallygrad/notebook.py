@@ -17,7 +17,8 @@ from .monitor import account_of
 from .pytorch import Reader
 from .report import GrowthReport
 from .session import is_a_shortage
-from .sources import Sources
+from .sources import Owner, Sources
+from .stopping import frames
 
 
 class CellWatch:
@@ -26,8 +27,10 @@ class CellWatch:
     def __init__(self, options: argparse.Namespace) -> None:
         self.torch = importlib.import_module("torch")
         self.reader, self.has_forked = Reader(self.torch), False
+        sources = Sources(self.torch, False)
+        sources.owners.update(dict.fromkeys((frame.f_code.co_filename for frame in frames()), Owner.HIDDEN))
         self.watcher = _native.Watcher(
-            self.reader, Sources(self.torch, False), float(options.allowed_bytes_per_step), options.ignore, False
+            self.reader, sources, float(options.allowed_bytes_per_step), options.ignore, False
         )
 
     @contextlib.contextmanager
@@ -55,7 +58,7 @@ class CellWatch:
         account = account_of(self.watcher, self.reader)
         account.is_final = True
         if self.has_forked:
-            account.unwatched += ["DataLoader workers and other processes; `tallygrad watch` follows those"]
+            account.unwatched += ["child processes, such as DataLoader workers; `tallygrad watch` follows those"]
         if self.watcher.failure:
             account.unwatched += [f"the rest of the cell, since the watcher failed: {self.watcher.failure}"]
         return GrowthReport(account, title=title)

@@ -85,7 +85,9 @@ class Sources:
     def find_owner(self, file: str) -> Owner:
         if file.startswith("<"):
             return (
-                Owner.USER if file.startswith(("<cell ", "<ipython-input", "<stdin", "<python-input")) else Owner.HIDDEN
+                Owner.USER
+                if file.startswith(("<cell ", "<timed ", "<ipython-input", "<stdin", "<python-input"))
+                else Owner.HIDDEN
             )
         path = file if file.startswith((*self.packages, self.standard)) else os.path.realpath(file)
         if path.startswith(self.hidden) or "torchinductor" in path:

@@ -45,6 +45,7 @@ MAGIC_CELLS = [
     "%%tallygrad\nkept = []\nfor _ in range(200):\n    kept.append(torch.randn(4000))\nraise KeyError('mine')",
     "%%tallygrad --ignore outs\nouts = []\nfor _ in range(40):\n    outs.append(model(torch.ones(999, 16)).data)",
     "%%tallygrad\nfor x in torch.utils.data.DataLoader(torch.ones(40, 16), num_workers=1):\n    model(x)",
+    "%%tallygrad\n%%time\nmore = []\nfor _ in range(40):\n    more.append(model(torch.ones(999, 16)))",
     "%%tallygrad --steps 3\nprint('ran')",
     "print(torch.nn.Module.__call__ is call, total.requires_grad, len(kept))",
 ]
@@ -54,16 +55,17 @@ def test_the_magic_watches_a_cell_as_it_stands(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in MAGIC_CELLS])
     client = nbclient.NotebookClient(notebook, timeout=180, kernel_name="python3", allow_errors=True)
     client.execute(cwd=str(tmp_path), env=ENVIRONMENT | {"IPYTHONDIR": str(tmp_path)})
-    _, leaky, sound, failing, ignored, forking, misused, after = (cell.outputs for cell in notebook.cells)
+    _, leaky, sound, failing, ignored, forking, timed, misused, after = (cell.outputs for cell in notebook.cells)
 
     def text_of(outputs):
         return next(each.data["text/plain"] for each in outputs if each.output_type == "display_data")
 
     assert "held by    total\n  stored at  <cell 2>:7    total += loss" in text_of(leaky)
+    assert "run_cell_magic" not in text_of(leaky) and "stored at  <timed exec>:" in text_of(timed)
     assert "<iframe" in leaky[0].data["text/html"] and leaky[1].data["text/plain"] == "42"
     assert text_of(sound).startswith("flat over 40 steps")
     assert "<cell 4>:4    kept.append" in text_of(failing) and failing[-1].ename == "KeyError"
     assert text_of(ignored).startswith("flat")
-    assert "not watched: DataLoader workers" in text_of(forking)
+    assert "not watched: child processes" in text_of(forking)
     assert "--steps" in str(misused) and "ran" not in str(misused)
     assert after[0].text == "True True 200\n"
