@@ -36,11 +36,11 @@ void paint_line(std::string& line) {
 }  // namespace
 
 std::string coloured(const std::string& text, int descriptor) {
-  const auto variable = [](const char* name) {
+  const auto setting = [](const char* name) {
     const char* value = std::getenv(name);
     return std::string_view(value ? value : "");
   };
-  if (!isatty(descriptor) || !variable("NO_COLOR").empty() || variable("TERM") == "dumb") return text;
+  if (!isatty(descriptor) || !setting("NO_COLOR").empty() || setting("TERM") == "dumb") return text;
   std::istringstream lines(text);
   std::string painted;
   for (std::string line; std::getline(lines, line); painted += lines.eof() ? line : line + '\n') paint_line(line);
