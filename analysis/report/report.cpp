@@ -160,8 +160,10 @@ GrowthReport detail::make_report(Judgement judgement, Results results) {
   results.began_late = judgement.began_late;
   results.ramp = judgement.ramp;
   results.notes.insert(results.notes.begin(), judgement.notes.begin(), judgement.notes.end());
-  std::ranges::stable_sort(results.findings, std::greater(), [](const Finding& each) {
-    return each.tensor_bytes + each.host_bytes + each.shared_bytes + each.shared_host_bytes;
+  // The first finding is of the process that the headline names.
+  std::ranges::stable_sort(results.findings, std::greater(), [&](const Finding& each) {
+    return std::pair(results.balance && each.process == results.balance->process,
+                     each.tensor_bytes + each.host_bytes + each.shared_bytes + each.shared_host_bytes);
   });
   return GrowthReport(std::move(results));
 }

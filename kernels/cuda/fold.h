@@ -17,6 +17,11 @@ namespace tally::kernels::cuda {
 // enough of them lie side by side, and else along them.
 inline bool reads_along(const Axis& axis) { return axis.inner < 8 && axis.length > 16; }
 
+// Where a line's first element lies.
+TALLY_HOST_DEVICE Index start_of(const Axis& axis, Index line) {
+  return line / axis.inner * axis.length * axis.inner + line % axis.inner;
+}
+
 // No thread folds more values than this in one pass, which bounds rounding error.
 inline constexpr Index fold_depth = 64;
 

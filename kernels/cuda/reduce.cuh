@@ -27,7 +27,7 @@ struct SoftmaxBody {
 
   template <class Team>
   TALLY_DEVICE void operator()(Index line, const Team& team) const {
-    const Index length = s.axis.length, inner = s.axis.inner, first = line / inner * length * inner + line % inner;
+    const Index length = s.axis.length, inner = s.axis.inner, first = start_of(s.axis, line);
     const T* in = static_cast<const T*>(s.in) + first;
     T* out = static_cast<T*>(s.out) + first;
     const T largest = team.fold(
@@ -50,7 +50,7 @@ struct SoftmaxBackwardBody {
 
   template <class Team>
   TALLY_DEVICE void operator()(Index line, const Team& team) const {
-    const Index length = s.axis.length, inner = s.axis.inner, first = line / inner * length * inner + line % inner;
+    const Index length = s.axis.length, inner = s.axis.inner, first = start_of(s.axis, line);
     const T *dy = static_cast<const T*>(s.dy) + first, *y = static_cast<const T*>(s.y) + first;
     T* dx = static_cast<T*>(s.dx) + first;
     const auto term = [&](Index j) { return s.log ? dy[j * inner] : dy[j * inner] * y[j * inner]; };
@@ -105,7 +105,7 @@ struct MergeBody {
 
   TALLY_HOST_DEVICE void operator()(Index item) const {
     const Index length = order.t.axis.length, inner = order.t.axis.inner, line = item / length, place = item % length;
-    const T* in = static_cast<const T*>(order.t.in) + line / inner * length * inner + line % inner;
+    const T* in = static_cast<const T*>(order.t.in) + start_of(order.t.axis, line);
     const auto at = [&](Index i) {
       const Index position = from ? from[line * length + i] : i;
       return typename NextBestRule<T>::Value{in[position * inner], position};

@@ -17,10 +17,10 @@ struct ScanBody {
 
   TALLY_HOST_DEVICE void operator()(Index item) const {
     const Index length = s.axis.length, inner = s.axis.inner, part = item / inner % parts;
-    const Index line = item / inner / parts * length * inner + item % inner;
+    const Index first = start_of(s.axis, item / inner / parts * inner + item % inner);
     Total sum = s.out && part > 0 ? totals[item - inner] : 0;
     for (Index j = part * fold_depth; j < length && j < (part + 1) * fold_depth; ++j) {
-      const Index at = line + (s.backwards ? length - 1 - j : j) * inner;
+      const Index at = first + (s.backwards ? length - 1 - j : j) * inner;
       sum = evaluate<Formula::add, Total>(sum, static_cast<const T*>(s.in)[at]);
       if (s.out) static_cast<T*>(s.out)[at] = T(sum);
     }

@@ -8,6 +8,11 @@ from .pytorch import Reader
 from .sources import Sources
 
 
+class Printed(list[str]):
+    def _ipython_display_(self) -> None:
+        """A notebook would show the answer a second time."""
+
+
 def who_holds(value: object) -> list[str]:
     """Prints the paths that keep this object alive, or its tensors if it is a module, and returns them.
 
@@ -16,7 +21,7 @@ def who_holds(value: object) -> list[str]:
     torch = importlib.import_module("torch")
     if type(value) is weakref.ReferenceType and (value := value()) is None:
         print("Nothing holds it: it has been freed. Its parameters or views may live on: ask before you delete it.")
-        return []
+        return Printed()
     name, targets = type(value).__name__, [value]
     if isinstance(value, torch.nn.Module):
         targets += [*value.modules(), *value.parameters(), *value.buffers()]
@@ -26,4 +31,4 @@ def who_holds(value: object) -> list[str]:
         print(f"This {name} is held by:", *ways, sep="\n  ")
     else:
         print(f"No Python object holds this {name}. If it outlives this call, C or C++ code does.")
-    return ways
+    return Printed(ways)

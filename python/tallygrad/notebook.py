@@ -103,6 +103,7 @@ def register(shell: Any) -> None:
 
     def tallygrad(line: str, cell: str) -> Any:
         """Runs the cell, and says whether its memory grows. It takes --allowed-bytes-per-step and --ignore."""
+        __tracebackhide__ = True  # IPython then shows only the cell's own frames
         options = parser.parse_args(shlex.split(line))
         title = f"cell {shell.displayhook.prompt_count}"
         statements, last = compile_cell(shell, cell, f"<{title}>")

@@ -48,6 +48,7 @@ MAGIC_CELLS = [
     "%%tallygrad\n%%time\nmore = []\nfor _ in range(40):\n    more.append(model(torch.ones(999, 16)))",
     "%%tallygrad --steps 3\nprint('ran')",
     "print(torch.nn.Module.__call__ is call, total.requires_grad, len(kept))",
+    "import tallygrad\ntallygrad.who_holds(kept)",
 ]
 
 
@@ -55,7 +56,7 @@ def test_the_magic_watches_a_cell_as_it_stands(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in MAGIC_CELLS])
     client = nbclient.NotebookClient(notebook, timeout=180, kernel_name="python3", allow_errors=True)
     client.execute(cwd=str(tmp_path), env=ENVIRONMENT | {"IPYTHONDIR": str(tmp_path)})
-    _, leaky, sound, failing, ignored, forking, timed, misused, after = (cell.outputs for cell in notebook.cells)
+    _, leaky, sound, failing, ignored, forking, timed, misused, after, asked = (cell.outputs for cell in notebook.cells)
 
     def text_of(outputs):
         return next(each.data["text/plain"] for each in outputs if each.output_type == "display_data")
@@ -65,7 +66,9 @@ def test_the_magic_watches_a_cell_as_it_stands(tmp_path):
     assert "<iframe" in leaky[0].data["text/html"] and leaky[1].data["text/plain"] == "42"
     assert text_of(sound).startswith("flat over 40 steps")
     assert "<cell 4>:4    kept.append" in text_of(failing) and failing[-1].ename == "KeyError"
+    assert "notebook.py" not in "".join(failing[-1].traceback)
     assert text_of(ignored).startswith("flat")
     assert "not watched: child processes" in text_of(forking)
     assert "--steps" in str(misused) and "ran" not in str(misused)
     assert after[0].text == "True True 200\n"
+    assert {each.output_type for each in asked} == {"stream"}

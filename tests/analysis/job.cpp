@@ -60,6 +60,18 @@ TEST_CASE("a job has the findings of all its processes, and each once") {
   CHECK(to_string(report).find(", and 1 more") != std::string::npos);
 }
 
+TEST_CASE("the headline and the first finding name the same process") {
+  Job job;
+  Account faster = leaky_account("faster", 7), older = leaky_account("older", 7);
+  faster.balance.bytes_a_step = 2;
+  older.charges[0].finding.tensor_bytes = 100;
+  job.take(1, faster);
+  job.take(2, older);
+  const std::string said = to_string(report_of(job.account()));
+  CHECK(said.find(", in faster\n") != std::string::npos);
+  CHECK(said.find("faster, and 1 more") != std::string::npos);
+}
+
 TEST_CASE("only the process that had a finding withdraws it") {
   Job job;
   job.take(1, leaky_account("", 7));
