@@ -1,4 +1,6 @@
 // A file is the header's length in 8 bytes, the header in JSON, and then each tensor's elements in row-major order.
+// Numbers are little-endian. The header is padded with spaces to a multiple of 8 bytes, and gives each name a "dtype",
+// a "shape" and "data_offsets", which count bytes from its end. There are no gaps, and no fields of our own.
 #include "tally/nn/safetensors.h"
 
 #include <algorithm>

@@ -1,6 +1,12 @@
 // Cuts a convolution into tiles, and packs a tile's input so that each tap of the window is one constant offset for
 // every output. Padding becomes real zeros, and a stride becomes several copies that each hold every stride-th element.
-// Neighbouring outputs then read neighbouring memory, as a matrix product would. docs/kernels.md has a picture.
+// Neighbouring outputs then read neighbouring memory, as a matrix product would, and no im2col matrix is needed. With 3
+// taps, stride 2 and padding 1:
+//
+//   input     a b c d e f           output    y0 y1 y2
+//   copy 0    0 b d f               tap 0     0  b  d      copy 0
+//   copy 1    a c e                 tap 1     a  c  e      copy 1
+//                                   tap 2     b  d  f      copy 0, shifted by 1
 #pragma once
 
 #include <algorithm>

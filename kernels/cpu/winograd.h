@@ -1,4 +1,5 @@
-// Winograd's convolution, for 3 × 3 and 5 × 5 kernels at stride 1 in f32. docs/kernels.md explains it.
+// Winograd's convolution, for 3 × 3 and 5 × 5 kernels at stride 1 in f32. A 4 × 4 tile under a 3 × 3 kernel takes 36
+// multiplications in place of 144, once both are transformed, and each transform serves many channels.
 #pragma once
 
 #include <optional>

@@ -97,3 +97,19 @@ TEST_CASE("memory that two leaks hold together is named by both") {
   REQUIRE(report.findings().size() == 2);
   for (const Finding& finding : report.findings()) CHECK(finding.shared_bytes >= 25 * 1024);
 }
+
+TEST_CASE("a list that was cleared twice grows only when the manual says") {
+  const auto grows_by = [](int last) {
+    Tensors outputs;
+    GrowthMonitor monitor;
+    for (int step = 1; step <= last; ++step) {
+      outputs.push_back(ones({4}));
+      if (step == 10 || step == 20) outputs.clear();
+      monitor.step();
+    }
+    return monitor.report().grows();
+  };
+  CHECK_FALSE(grows_by(29));
+  CHECK_FALSE(grows_by(44));
+  CHECK(grows_by(45));
+}
