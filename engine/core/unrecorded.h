@@ -13,8 +13,8 @@ enum class PassedOver : std::uint8_t {
   allocations,  // for work that may free a block of the user's
   all,
 };
-// The build chooses its TLS model: a Python module may fail to load if it needs static room, which is scarce.
-extern constinit thread_local PassedOver passed_over;
+// The hooks read it inside malloc, and a thread's first use of dynamic TLS would call malloc.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local PassedOver passed_over;
 
 class Unrecorded {
  public:

@@ -10,8 +10,6 @@ import sys
 import pytest
 from harness import WATCH, assert_flat, assert_found, marked_lines, script, sides
 
-from tallygrad import _native
-
 LEAKY, SOUND = sides("""
  total = 0
  for x, y in batches:
@@ -158,9 +156,3 @@ def test_the_launcher_is_not_listed_as_a_caller(project):
     project.write(script("kept = []\nfor x, y in batches:\n    kept.append(train(x, y))"))
     said = project.run("launcher.py", "watch", "train.py").said
     assert "stored at" in said and "launcher.py" not in said
-
-
-def test_the_module_takes_no_static_thread_local_room():
-    """A process has little, and whichever library comes too late for it fails to load."""
-    flags = subprocess.check_output(["readelf", "-d", _native.__file__], text=True)
-    assert "NEEDED" in flags and "STATIC_TLS" not in flags

@@ -1,7 +1,11 @@
 """Steps in threads, pools and tasks."""
 
+import os
+import subprocess
+import sys
+
 import pytest
-from harness import assert_flat, assert_found, script
+from harness import ENVIRONMENT, WATCH, assert_flat, assert_found, script
 
 SERVICES = {
     "a pool": """
@@ -133,3 +137,22 @@ def test_one_line_that_calls_twelve_modules_is_one_step(project, ending):
 def test_a_new_model_in_each_round_is_a_step(project, keep):
     source = script(f"kept = []\nfor x, _ in batches:\n    net = nn.Linear(16, 1)\n    net(x)\n    {keep}")
     assert project.watch(source).report["steps"] in (39, 40)
+
+
+def test_new_threads_under_a_python_whose_loader_calls_our_malloc(tmp_path):
+    """Debian's takes malloc's address, so the loader allocates a thread's dynamic variables through a hooked slot."""
+    system = "/usr/bin/python{}.{}".format(*sys.version_info)
+    if not os.path.exists(system):
+        pytest.skip(f"there is no {system}")
+    (tmp_path / "train.py").write_text(
+        script("""
+        import threading
+        for x, y in batches:
+            train(x, y)
+            thread = threading.Thread(target=bytearray, args=[4096])
+            thread.start(), thread.join()
+        """)
+    )
+    environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(each for each in sys.path if "-packages" in each)}
+    done = subprocess.run([system, *WATCH, "train.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:15]) == (0, "tallygrad: flat"), done.stderr
