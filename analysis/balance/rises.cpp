@@ -29,7 +29,7 @@ Values floor_of(const Values& values) {
 
 // As its tensors show it, since a storage that they share is counted under one path today and another tomorrow.
 std::int64_t mean_size(const Tally& tally) {
-  return (tally.bytes() - tally.out_of_view - bytes_of_a_tensor * tally.tensors) /
+  return (tally.bytes() - tally.out_of_view - bytes_of_a_tensor * tally.tensors - bytes_of_a_node * tally.nodes) /
          std::max<std::int64_t>(tally.count, 1);
 }
 

@@ -26,6 +26,7 @@ HARD = {
     "a history that strikes in pairs of steps": 30186,
     "a leak as fast as a work list drains": 30189,
     "tensors that truncated backpropagation has saved": 2018,
+    "sorted batches, whose graphs now and then count under their own variable": 40063,
 }
 
 
