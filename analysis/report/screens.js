@@ -33,18 +33,21 @@ function notesView(section) {
     html("div", {}, html("h3", {}, run.label ? `Notes: ${run.label.toLowerCase()}` : "Notes"), run.notes.map((note) => html("p", {}, note)))));
 }
 
+// With no leak to show, the peak is the answer.
+const leadsWithPeak = (section) => !isScenario(section) && findingsOf(section).length === 0;
+
 // All that is known besides the charts, leaving out the first `shown` findings.
 const restOf = (section, shown) => [
   findingsOf(section).slice(shown).map((finding) => findingView(finding)),
   isScenario(section) && lessonView(section.lesson, "The lesson"),
-  section.runs.map(peakView),
+  !leadsWithPeak(section) && section.runs.map(peakView),
   notesView(section),
   section.lesson && !isScenario(section) && lessonView(section.lesson, `A lesson that looks alike: ${section.lesson.name}`),
 ];
 
 // A scenario fills one screen, and the rest unfolds below it. A user's own run hides nothing.
 function sectionScreen(section, stage, navigation) {
-  const top = [sectionHeading(section, navigation), stage.element];
+  const top = [sectionHeading(section, navigation), leadsWithPeak(section) && section.runs.map(peakView), stage.element];
   if (!isScenario(section)) return html("section", {}, top, restOf(section, 0));
   const [finding, ...others] = findingsOf(section);
   const more = `${others.length > 0 ? `${counted(others.length, "more finding")}, the` : "The"} whole lesson and the notes`;

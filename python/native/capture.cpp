@@ -18,6 +18,18 @@ bool is_worth_listing(const Path& path, const Tally& all) {
          (path.type->is_opaque && all.count > 1);
 }
 
+// `way` runs from a root to a target.
+std::string in_words(Walk& walk, std::span<const PathId> way) {
+  detail::Recording recording;
+  HolderId last = no_holder;
+  for (const PathId each : way) last = recording.add(walk.paths.holder_of(each, last));
+  const Edge root = walk.paths[way.front()].edge;
+  return detail::full_name(recording, last) + (walk.paths[way.back()].tally.nodes > 0 ? ", through its graph" : "") +
+         (root == Edge::unexplained ? ", which running code or C code holds"
+          : root == Edge::cycle     ? ", until the garbage collector runs"
+                                    : "");
+}
+
 }  // namespace
 
 // What is known of a path besides its counts. A path that no variable names gets its line here, while its objects are
@@ -99,28 +111,31 @@ std::vector<std::string> ways_to(Host& host, nb::handle targets) {
   const Pause pause(host, std::chrono::minutes(1));
   if (!pause.holds())
     detail::fail("who_holds", "expected the other threads to pause, got one that stays in native code");
-  GraphMemory memory;
-  Walk walk(host, memory, {}, targets);
-  walk.from_the_script(nb::dict(), nb::tuple());
-  walk.from_the_rest();
-
-  // One way from each root will do: an optimizer has one to every parameter.
   std::vector<std::string> ways;
-  std::set<PathId> roots;
-  for (const PathId end : walk.ways_to_targets) {
-    std::vector<PathId> way = {end};
-    while (walk.paths[way.back()].parent != no_path) way.push_back(walk.paths[way.back()].parent);
-    if (!roots.insert(way.back()).second) continue;
-    detail::Recording recording;
-    HolderId last = no_holder;
-    for (auto each = way.rbegin(); each != way.rend(); ++each) last = recording.add(walk.paths.holder_of(*each, last));
-    const Edge root = walk.paths[way.back()].edge;
-    ways.push_back(detail::full_name(recording, last) + (walk.paths[end].tally.nodes > 0 ? ", through its graph" : "") +
-                   (root == Edge::unexplained ? ", which running code or C code holds"
-                    : root == Edge::cycle     ? ", until the garbage collector runs"
-                                              : ""));
+  std::set<std::pair<std::string, std::string>> found;
+  // An object counts under the first variable that reaches it. The others show once that one is passed over.
+  for (std::size_t before = 0; true; before = found.size()) {
+    GraphMemory memory;
+    Walk walk(host, memory, {}, targets);
+    walk.passed_over = found;
+    walk.from_the_script(nb::dict(), nb::tuple());
+    if (before == 0) walk.from_the_rest();
+
+    // One way from each root, or from each of its keys, will do: an optimizer has one to every parameter.
+    std::set<PathId> starts;
+    for (const PathId end : walk.ways_to_targets) {
+      std::vector<PathId> way = {end};
+      while (walk.paths[way[0]].parent != no_path) way.insert(way.begin(), walk.paths[way[0]].parent);
+      const Path& root = walk.paths[way[0]];
+      const bool is_by_key = way.size() > 1 && walk.paths[way[1]].edge == Edge::key;
+      if (!starts.insert(way[is_by_key ? 1 : 0]).second) continue;
+      if (root.edge == Edge::global || root.edge == Edge::variable)
+        found.emplace(text_of(root.scope), text_of(root.name));
+      if (std::string words = in_words(walk, way); std::ranges::count(ways, words) == 0)
+        ways.push_back(std::move(words));
+    }
+    if (found.size() == before) return ways;
   }
-  return ways;
 }
 
 }  // namespace tally::python

@@ -59,7 +59,8 @@ class Host {
   bool is_sized(std::string_view package) const { return sized_packages_.contains(package); }
 
   SourceLine line(const std::string& file, int number) const {
-    return {file, number, nb::cast<std::string>(sources.attr("text")(file, number))};
+    return {nb::cast<std::string>(sources.attr("shown")(file)), number,
+            nb::cast<std::string>(sources.attr("text")(file, number))};
   }
 
   // From a tallygrad.sources.Suggestion, or None.

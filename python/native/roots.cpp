@@ -114,6 +114,7 @@ std::vector<Walk::Root> Walk::variables_of(nb::handle frame) {
 // One at a time, so that a loop's passing names take nothing from the names that were defined before it.
 void Walk::from_roots(const std::vector<Root>& roots) {
   for (const Root& root : roots) {
+    if (!passed_over.empty() && passed_over.contains({text_of(root.scope), text_of(root.place.name)})) continue;
     reach(no_path, reference_to(root.edge, root.scope, root.place), root.object);
     read_waiting();
   }

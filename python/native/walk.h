@@ -32,7 +32,8 @@ class Walk {
   std::int64_t work = 0;                      // in plain objects, or their like in time
   std::map<PathId, std::vector<Spot>> spots;  // besides each path's first
   std::set<PathId> ways_to_targets;
-  PeakWatch* peak_watch = nullptr;  // which is told the role of each storage
+  std::set<std::pair<std::string, std::string>> passed_over;  // variables, by scope and name, as if they were deleted
+  PeakWatch* peak_watch = nullptr;                            // which is told the role of each storage
 
  private:
   struct Item {

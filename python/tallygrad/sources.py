@@ -76,6 +76,8 @@ class Sources:
         self.installed: dict[str, set[str]] = {}
         self.user_modules: dict[str, bool] = {}
         self.user_names: list[str] = []
+        self.cells: dict[str, str] = {}
+        self.get_shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)
 
     def owner(self, file: str) -> int:
         if file not in self.owners:
@@ -141,8 +143,19 @@ class Sources:
         # The dictionary has this very frame too, so it must not outlive the call in a variable.
         return [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
 
+    def shown(self, file: str) -> str:
+        """A notebook's kernel gives each cell the name of a file that does not exist."""
+        name_cell = getattr(getattr(self.get_shell(), "compile", None), "format_code_name", None)  # from IPython 8
+        if not (label := name_cell and name_cell(file)):
+            return file
+        name = f"<cell {label[1].strip('In[]')}>"
+        self.cells[name] = file
+        return name
+
     def text(self, file: str, line: int) -> str:
-        return "".join(each for each in linecache.getline(file, line).strip() if each.isprintable())
+        return "".join(
+            each for each in linecache.getline(self.cells.get(file, file), line).strip() if each.isprintable()
+        )
 
     def nodes(self, files: Iterable[str] = ()) -> Iterator[tuple[str, ast.AST]]:
         """Of the user's files, and of these."""

@@ -34,6 +34,7 @@ def test_a_notebook_shows_its_report_and_names_lines_in_cells(tmp_path):
     for report, holder, line, source in [(listed, "losses", 4, "losses.append"), (summed, "total", 3, "total +=")]:
         (finding,) = report["findings"]
         assert holder in finding["holder"] and finding["line"] == line and source in finding["source"], finding
+    assert listed["findings"][0]["file"] == "<cell 2>"
     assert sound["verdict"] == "flat", sound
 
 
@@ -72,3 +73,14 @@ def test_the_magic_watches_a_cell_as_it_stands(tmp_path):
     assert "--steps" in str(misused) and "ran" not in str(misused)
     assert after[0].text == "True True 200\n"
     assert {each.output_type for each in asked} == {"stream"}
+
+
+def test_the_manuals_ways_to_free_what_a_notebook_keeps(tmp_path):
+    make = "big = torch.nn.Linear(4, 4); alive = weakref.ref(big)"
+    ask = "gc.collect(); print(alive() is not None)"
+    shown = ["import gc, torch, weakref", make, "big", "%xdel big", ask]
+    failed = [make, "big(torch.ones(3))", "del big", ask, "1 / 0", ask]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in shown + failed])
+    client = nbclient.NotebookClient(notebook, timeout=180, kernel_name="python3", allow_errors=True)
+    client.execute(cwd=str(tmp_path), env=ENVIRONMENT | {"IPYTHONDIR": str(tmp_path)})
+    assert [cell.outputs[0].text for cell in notebook.cells if cell.source == ask] == ["False\n", "True\n", "False\n"]

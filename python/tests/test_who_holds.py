@@ -23,6 +23,16 @@ def test_an_optimizer(capsys):
     assert tallygrad.who_holds(model) == ways[:1]
 
 
+def test_every_variable_that_must_go_is_listed():
+    model = nn.Linear(4, 1)
+    results = {"loss": model(torch.ones(4)).sum(), "best": model.state_dict()}
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 5)
+    starts = {way.split(" in ")[0].split(".param_groups")[0] for way in tallygrad.who_holds(model)}
+    expected = {"model", 'results["loss"]', 'results["best"]["weight"]', "optimizer", "schedule.optimizer"}
+    assert starts == expected, (results, schedule)
+
+
 def test_the_graph_of_an_output():
     model = small_model()
     output, bias = model(torch.ones(4)), weakref.ref(model[2].bias)
