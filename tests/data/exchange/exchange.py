@@ -70,7 +70,7 @@ def exchange(program: Path, folder: Path) -> None:
 
     widened = load_file(folder / "widened")
     for name, tensor in narrow_tensors().items():
-        wide = tensor.float() if tensor.is_floating_point() else tensor.long()
+        wide = tensor.float() if tensor.is_floating_point() else tensor if tensor.dtype is torch.bool else tensor.long()
         torch.testing.assert_close(widened[name], wide, rtol=0, atol=0, equal_nan=True)
     print(f"{len(widened)} narrow types: widened exactly")
 
