@@ -25,9 +25,14 @@ constexpr std::array<KnownCache, 12> known_caches = {{
     {"/torch._inductor.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
 }};
 
-constexpr std::array<NativeCache, 7> native_caches = {{
+constexpr std::array<NativeCache, 8> native_caches = {{
     // Its record of each block on a device, whose own meters speak for those.
     {{"DeviceCachingAllocator", " in libc10_cuda"}, "PyTorch's allocator", nullptr, std::int64_t{4} << 30},
+    // A device's thread that ends a backward before its caller has begun to wait leaves a message, which keeps 1 KiB.
+    {{"^torch::autograd::Engine::execute(", "torch::autograd::ReadyQueue::push("},
+     "autograd's queue of finished backward passes",
+     "empties whenever the main thread has to wait for one",
+     64 << 20},
     {{"dnnl::", "dnnl_primitive", "ideep::"},
      "oneDNN's cache of kernels",
      "has an entry for each new shape, and stops at 1,024. Pad to a few shapes, or start the job with "
@@ -51,7 +56,8 @@ constexpr std::array<NativeCache, 7> native_caches = {{
 
 }  // namespace
 
-const NativeCache* native_cache_in(std::string_view stack) {
+const NativeCache* native_cache_in(std::string_view functions) {
+  const std::string stack = text("^{}", functions);
   const auto* const found = std::ranges::find_if(native_caches, [&](const NativeCache& cache) {
     return std::ranges::any_of(cache.frames, [&](const char* part) { return part && stack.find(part) != stack.npos; });
   });

@@ -19,15 +19,16 @@ struct KnownCache {
 const KnownCache* known_cache_of(const Recording& recording, std::uint32_t holder);
 
 struct NativeCache {
-  std::array<const char*, 4> frames;  // its blocks are allocated under a function with one of these in its name
+  // Its blocks are allocated under a function with one of these in its name. After a ^, by that function itself.
+  std::array<const char*, 4> frames;
   const char* what;
   const char* bound;        // and how to lower it; null if it is not worth a note
   std::int64_t most_bytes;  // far more than it takes when it is full, so that more is a leak in the same library
   bool is_of_shapes = false;
 };
 
-// `stack` has the names of all its functions. Each may return null.
-const NativeCache* native_cache_in(std::string_view stack);
+// `functions` has the names of a whole stack, innermost first. Each may return null.
+const NativeCache* native_cache_in(std::string_view functions);
 const NativeCache* native_cache_called(std::string_view what);
 
 }  // namespace tally::detail

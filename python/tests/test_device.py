@@ -109,6 +109,26 @@ def test_data_parallels_threads(device_project, last_line):
     assert 39 <= run.report["steps"] <= 40
 
 
+@pytest.mark.parametrize("leaks_too", [False, True])
+def test_a_device_thread_that_always_finishes_first(device_project, leaks_too):
+    """As on a busy machine. Its calls to wake the backward's caller then stay in PyTorch's queue."""
+    source = script(f"""
+        import concurrent.futures, tallygrad
+        os.sched_setaffinity(0, {{min(os.sched_getaffinity(0))}})
+        train(*batches[0])
+        # Only the backward gives way to every other thread, or the test would starve on such a machine.
+        give_way = lambda: os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        caller, malloc = concurrent.futures.ThreadPoolExecutor(1, initializer=give_way), ctypes.CDLL(None).malloc
+        def hook(gradient):
+            {leaks_too} and malloc(1024)
+        model[0].weight.register_hook(hook)
+        report = tallygrad.check_growth(lambda: caller.submit(model(batches[0][0]).sum().backward).result())
+        open("sources", "w").write(repr([each.source.strip() for each in report.findings]))
+    """)
+    assert device_project.run(device_project.write(source)).status == 0
+    assert (device_project.folder / "sources").read_text() == repr(["True and malloc(1024)"] * leaks_too)
+
+
 def test_a_replayed_graph(device_project):
     start = "import runpy, torch\ntorch.cuda.CUDAGraph.replay = lambda graph: None\n"
     device_project.write(start + "runpy.run_module('tallygrad', run_name='__main__')", "start.py")
