@@ -70,13 +70,13 @@ std::vector<std::string> path_of_rise(const Recording& recording, const Rise& ri
   constexpr std::size_t most_rows = 6;
   std::vector<HolderId> ids = heaviest_below(recording, rise);
   ids.insert(ids.begin(), rise.holder);
+  // A part has no name, so the path begins at its owner, such as an lru_cache.
+  while (recording.holders[ids[0]].edge == Edge::part) ids.insert(ids.begin(), recording.holders[ids[0]].parent);
   std::vector<std::string> rows;
   for (const HolderId id : std::span(ids).first(std::min(ids.size(), most_rows))) {
     const Holder& each = recording.holders[id];
-    const std::string what = each.sample.empty() ? each.type : each.sample, name = id != rise.holder ? each.name
-                                                                                   : each.edge > Edge::part
-                                                                                       ? ""
-                                                                                       : full_name(recording, id);
+    const std::string what = each.sample.empty() ? each.type : each.sample;
+    const std::string name = id != ids[0] ? each.name : each.edge > Edge::part ? "" : full_name(recording, id);
     rows.push_back(name.empty() || holder.starts_with(name) ? what : text("{}: {}", name, what));
   }
   if (rise.held.nodes > 0) rows.push_back(text("{} graph nodes in all", rise.held.nodes));

@@ -118,6 +118,7 @@ std::string growth_headline(const GrowthReport& report) {
   }
   if (report.steps() >= detail::fewest_steps && detail::results_of(report).balance)
     return fmt::format("inconclusive after {} steps: a part of the job could not be judged", report.steps());
+  if (report.steps() == 0) return "no step was seen, so growth is not judged";
   return fmt::format("too few steps to judge: {}", report.steps());
 }
 

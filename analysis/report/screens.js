@@ -33,8 +33,9 @@ function notesView(section) {
     html("div", {}, html("h3", {}, run.label ? `Notes: ${run.label.toLowerCase()}` : "Notes"), run.notes.map((note) => html("p", {}, note)))));
 }
 
-// With no leak to show, the peak is the answer.
-const leadsWithPeak = (section) => !isScenario(section) && findingsOf(section).length === 0;
+// With no leak to show, the peak is the answer. A snapshot has no findings, even if it grows.
+const leadsWithPeak = (section) =>
+  !isScenario(section) && findingsOf(section).length === 0 && !section.runs[0].verdict.includes("GROWS");
 
 // All that is known besides the charts, leaving out the first `shown` findings.
 const restOf = (section, shown) => [

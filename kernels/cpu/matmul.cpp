@@ -1,7 +1,7 @@
 // Matrix products. Packing pays only when each element is used many times, so thin products have two paths of their
 // own, which read their large operand once, in order, where it lies.
 //
-// oneDNN's product is somewhat faster (docs/performance.md), but its buffers would be outside the tally and the memory
+// oneDNN's product is up to a fifth faster on large squares, but its buffers would be outside the tally and the memory
 // limit, its OpenMP threads hang in a forked child, and convolutions would still need our inner loop.
 #include "tally/kernels/cpu/cpu_backend.h"
 #include "tally/kernels/cpu/parallel.h"

@@ -101,6 +101,7 @@ def said_of(run_case, name):
         ("per_rollout", r"GROWS by 12(\.\d)? KiB every 2\d\d steps"),
         ("byte_buffer", r"GROWS by 195 KiB a step"),
         ("long_log", r"losses gains 4\d\d B a step, of which 4 B is tensors' data"),
+        ("lru_cache", r"path +\S*lru_cache_wrapper\n +└ dict"),
         ("tolist_advice", r"fix .*detach\(\)"),
         ("hard_generate", r"key-value cache"),
     ],

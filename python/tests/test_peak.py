@@ -116,7 +116,9 @@ volume = stage2(volume)
 def test_a_script_with_no_loop(project, source):
     """As in the report on ConvTranspose3d. The input is 0.5 MiB, and each later volume 4 MiB."""
     source = "import torch\nfrom torch import nn\n" + source
-    peak = project.watch(source).report["peak"]
+    run = project.watch(source)
+    assert run.said.startswith("tallygrad: no step was seen, so growth is not judged")
+    peak = run.report["peak"]
     assert peak["parts"]["saved_for_backward"] == pytest.approx(8.5 * MIB, rel=0.001)
     assert peak["parts"]["parameters"] == 4 * (8 * 8 * 64 + 8 + 16 + 8 * 64 + 1)
     assert {each["line"]: each["bytes"] for each in peak["lines"]}[marked_lines(source)[0]] // MIB == 8

@@ -66,6 +66,10 @@ def visit(page, place, title=None):
     page.get_by_role("heading", name=title or place, exact=True).wait_for()
 
 
+def top_of(page, selector):
+    return page.locator(selector).bounding_box()["y"]
+
+
 def tour(page, must_fit=False, every_view=True):
     faults = page.evaluate(TOUR, [must_fit, every_view])
     assert not faults, faults
@@ -218,6 +222,12 @@ def check_user_pages(browser, folder):
     with Report(browser, folder / "long.html") as page:
         assert "kept-tensors" in page.inner_text(".verdict")
         assert "step 100,000" in page.inner_text("output")
+        assert top_of(page, ".tabs") < top_of(page, ".peak-view")
+        tour(page)
+
+    with Report(browser, folder / "flat.html") as page:
+        assert top_of(page, ".peak-view") < top_of(page, ".tabs")
+        assert "pages.cpp:" in page.inner_text(".peak-view dl")
         tour(page)
 
     with Report(browser, folder / "empty.html") as page:

@@ -32,6 +32,8 @@ int main(int argc, char** argv) {
   };
   check_growth(leak, {.steps = 100'000}).write_html(folder + "/long.html");
 
+  check_growth([] { zeros({1 << 20}).exp(); }).write_html(folder + "/flat.html");
+
   GrowthMonitor().partial_report().write_html(folder + "/empty.html");
 
   // Sizes with format_bytes's text for each, on both sides of every change of unit or digits, and at ties.
