@@ -96,9 +96,9 @@ class Marking {
       for_each_referent(object, Py_TYPE(object), [&](PyObject* item) { refer_to(item); });
     }
   }
+  bool has_referrer(PyObject* object) { return referred_.contains(object); }
   // A lost tuple's own block says nothing of its line, but its items' do.
-  void mark_if_lost(PyObject* object) {
-    if (referred_.contains(object)) return;
+  void mark_as_lost(PyObject* object) {
     if (!is_reused(Py_TYPE(object))) return mark(object, Keeper::c_code);
     for_each_referent(object, Py_TYPE(object), [&](PyObject* item) {
       if (!is_reused(Py_TYPE(item))) mark(item, Keeper::c_code);
@@ -164,17 +164,27 @@ std::map<detail::HeapPlace, Keeper> find_keepers(const detail::HeapWindows& wind
   const nb::object get_objects = nb::module_::import_("gc").attr("get_objects");
 
   Marking marking(windows);
-  // No Python code may run while this list lives, as in the walk.
-  const nb::list all = nb::borrow<nb::list>(get_objects());
   marking.refer_to(PyImport_GetModuleDict());  // the list leaves out what gc.freeze() has set aside
   for (const nb::object& each : variables) {
     if (each.is_valid()) marking.refer_to(each.ptr());
   }
-  for (const nb::handle each : all) {
-    marking.visit(each.ptr());
-    marking.read_objects();
+  std::vector<nb::object> bare_tensors;
+  {
+    // No Python code may run while this list lives, as in the walk.
+    const nb::list all = nb::borrow<nb::list>(get_objects());
+    for (const nb::handle each : all) {
+      marking.visit(each.ptr());
+      marking.read_objects();
+    }
+    for (const nb::handle each : all) {
+      if (marking.has_referrer(each.ptr())) continue;
+      host.is_tensor(each) ? bare_tensors.push_back(nb::borrow(each)) : marking.mark_as_lost(each.ptr());
+    }
   }
-  for (const nb::handle each : all) marking.mark_if_lost(each.ptr());
+  // One that a view or a graph shares is not lost: PyTorch keeps its object.
+  for (const nb::object& tensor : bare_tensors) {
+    if (!nb::cast<bool>(host.reader.attr("read_bare")(tensor)[0])) marking.mark_as_lost(tensor.ptr());
+  }
   return marking.keepers();
 }
 

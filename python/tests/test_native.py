@@ -195,3 +195,16 @@ work = ctypes.CDLL({str(built / "libwork.so")!r}) if step % 4 == 0 else work
 step % 4 == 2 and _ctypes.dlclose(work._handle)
 print("libwork" in open("/proc/self/maps").read())"""
     assert "False" in project.watch_unharmed(loop(built, body, "import _ctypes")).out
+
+
+def test_the_bases_of_views_are_not_taken_for_what_was_lost(project):
+    source = script("""
+        rollout = []
+        for step, (x, y) in enumerate(batches[:30]):
+            train(x, y)
+            rollout += [x.log_softmax(0)[0] for _ in range(4)]
+            step % 12 == 11 and rollout.clear()
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object([[torch.ones(3072)]]))  # stored
+    """)
+    (finding,) = project.watch(source).report["findings"]
+    assert finding["cause"] == "lost-reference" and finding["line"] in (None, *harness.marked_lines(source))
