@@ -36,6 +36,7 @@ function notesView(section) {
 // With no leak to show, the peak is the answer. A snapshot has no findings, even if it grows.
 const leadsWithPeak = (section) =>
   !isScenario(section) && findingsOf(section).length === 0 && !section.runs[0].verdict.includes("GROWS");
+const leadingPeak = (section) => leadsWithPeak(section) && section.runs.map(peakView);
 
 // All that is known besides the charts, leaving out the first `shown` findings.
 const restOf = (section, shown) => [
@@ -48,7 +49,7 @@ const restOf = (section, shown) => [
 
 // A scenario fills one screen, and the rest unfolds below it. A user's own run hides nothing.
 function sectionScreen(section, stage, navigation) {
-  const top = [sectionHeading(section, navigation), leadsWithPeak(section) && section.runs.map(peakView), stage.element];
+  const top = [sectionHeading(section, navigation), leadingPeak(section), stage.element];
   if (!isScenario(section)) return html("section", {}, top, restOf(section, 0));
   const [finding, ...others] = findingsOf(section);
   const more = `${others.length > 0 ? `${counted(others.length, "more finding")}, the` : "The"} whole lesson and the notes`;
@@ -79,7 +80,7 @@ function printedReport(sections, linkTo) {
     sections.map((section) => {
       const [first, ...others] = unfoldedStage(section);
       const findings = findingsOf(section);
-      return html("section", {}, sectionHeading(section), first, findings.map((finding) => findingView(finding)),
-        restOf(section, findings.length), others);
+      return html("section", {}, sectionHeading(section), leadingPeak(section), first,
+        findings.map((finding) => findingView(finding)), restOf(section, findings.length), others);
     }));
 }

@@ -229,6 +229,8 @@ def check_user_pages(browser, folder):
         assert top_of(page, ".peak-view") < top_of(page, ".tabs")
         assert "pages.cpp:" in page.inner_text(".peak-view dl")
         tour(page)
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert page.locator(".printed .peak-view").count() == 1
 
     with Report(browser, folder / "empty.html") as page:
         assert "not judged" in page.inner_text(".verdict")
