@@ -9,23 +9,21 @@ namespace tally::detail {
 namespace {
 
 constexpr const char* with_the_request = "ends with the request; max_new_tokens bounds it";
-constexpr const char* for_each_parameter = "has one entry for each parameter that has trained";
-constexpr std::array<KnownCache, 12> known_caches = {{
+constexpr KnownCache optimizer_state = {"", "an optimizer's state",
+                                        "has one entry for each parameter that has trained"};
+constexpr std::array<KnownCache, 9> known_caches = {{
     {"*:DynamicCache/*", "transformers' key-value cache", with_the_request},
     {"*.past_key_values:tuple*", "transformers' key-value cache", with_the_request},
     {"/transformers.generation.*", "what transformers has generated", with_the_request},
     {"*.old_dirs:list", "L-BFGS's history", "stops at history_size"},
     {"*.old_stps:list", "L-BFGS's history", "stops at history_size"},
-    {"*/*Adam*.state:defaultdict", "an optimizer's state", for_each_parameter},
-    {"*/SGD.state:defaultdict", "an optimizer's state", for_each_parameter},
-    {"*/RMSprop.state:defaultdict", "an optimizer's state", for_each_parameter},
     {"/linecache.cache:*", "Python's cache of source files", "has one entry for each file"},
     {"/re._cache*", "Python's cache of regular expressions", "stops at 512 of them"},
     {"/torch._dynamo.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
     {"/torch._inductor.*", "torch.compile's cache", "stops at torch._dynamo.config.cache_size_limit for each function"},
 }};
 
-constexpr std::array<NativeCache, 8> native_caches = {{
+constexpr std::array<NativeCache, 9> native_caches = {{
     // Its record of each block on a device, whose own meters speak for those.
     {{"DeviceCachingAllocator", " in libc10_cuda"}, "PyTorch's allocator", nullptr, std::int64_t{4} << 30},
     // A device's thread that ends a backward before its caller has begun to wait leaves a message, which keeps 1 KiB.
@@ -33,6 +31,8 @@ constexpr std::array<NativeCache, 8> native_caches = {{
      "autograd's queue of finished backward passes",
      "empties whenever the main thread has to wait for one",
      64 << 20},
+    // A parameter keeps the block of its last node, so a model whose parts begin to train one by one gains these.
+    {{"torch::autograd::impl::grad_accumulator("}, "the nodes of parameters", nullptr, 16 << 20},
     {{"dnnl::", "dnnl_primitive", "ideep::"},
      "oneDNN's cache of kernels",
      "has an entry for each new shape, and stops at 1,024. Pad to a few shapes, or start the job with "
@@ -70,6 +70,9 @@ const NativeCache* native_cache_called(std::string_view what) {
 }
 
 const KnownCache* known_cache_of(const Recording& recording, HolderId holder) {
+  const Holder& last = recording.holders[holder];
+  if (last.name == "state" && last.parent != no_holder && recording.holders[last.parent].bounds_state)
+    return &optimizer_state;
   std::string way;
   for (const Holder* each : way_to(recording, holder)) way += text("/{}.{}:{}", each->scope, each->name, each->type);
   const auto* const found =

@@ -78,6 +78,7 @@ struct Holder {
   std::string sample = {};     // one of them, if it is a tensor: "Tensor float32[8, 16] from AddBackward0"
   bool is_far = false;         // no variable of the script leads here, so only captures of the whole process have it
   bool is_bounded = false;     // a deque with a maxlen
+  bool bounds_state = false;   // an optimizer that keeps no state for parameters that have been replaced
   bool is_linked = false;      // its objects lead to more of their kind, as in a linked list
   bool is_opaque = false;      // a type written in C, whose payload cannot be sized
   bool is_carrier = false;     // its tensor's graph has led back to a node that it held before

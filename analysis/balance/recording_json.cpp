@@ -9,8 +9,8 @@ TALLY_RECORD(Tally, count, items, objects, host_bytes, tensors, arrays, tensor_b
              out_of_view, histories, nodes, renewed, shared, functions, files, device_padding)
 TALLY_RECORD(Store, lines, library_line, edge, is_a_guess, holder)
 TALLY_RECORD(Holder::Point, step, tally)
-TALLY_RECORD(Holder, parent, edge, name, scope, type, sample, is_far, is_bounded, is_linked, is_opaque, is_carrier,
-             was_used, capped_at, store, points, children)
+TALLY_RECORD(Holder, parent, edge, name, scope, type, sample, is_far, is_bounded, bounds_state, is_linked, is_opaque,
+             is_carrier, was_used, capped_at, store, points, children)
 TALLY_RECORD(Meters, resident, mapped_files, peak_resident, heap_used, heap_free, free_chunks, descriptors, blocks,
              tensors, device, device_reserved)
 TALLY_RECORD(MemoryLimit, name, bytes, room)

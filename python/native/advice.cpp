@@ -57,7 +57,9 @@ std::string advice_for(Fix fix, Cause cause) {
     case Fix::trim_heap:
       return "start the job with MALLOC_MMAP_THRESHOLD_=131072, which gives large blocks back at once.";
     case Fix::copy_shared:
-      return "store its .clone() there, which is ordinary memory. Until then the job ends in \"Too many open files\".";
+      return "store its .clone() there, which is ordinary memory. Until then the job ends in \"Too many open files\". "
+             "Then clear or bound that container." +
+             if_meant;
     case Fix::close_files: return "close each file or socket once it has been used, as a `with` block does.";
     case Fix::pack_items:
       return "pack it into one block that has no Python objects: a NumPy array of numbers or of fixed-width strings, a "

@@ -39,6 +39,7 @@ void Capturer::describe(Host& host, Walk& walk, PathId id, const Tally& all, det
   const Path& path = walk.paths[id];
   const Tally before = holder.at(step);
   holder.is_bounded = path.is_bounded;
+  holder.bounds_state = path.bounds_state;
   holder.is_linked |= path.is_linked;
   if (const auto known = graphs.paths.find(path.key); known != graphs.paths.end()) {
     holder.is_carrier = known->second.is_carrier;
@@ -121,14 +122,15 @@ std::vector<std::string> ways_to(Host& host, nb::handle targets) {
     walk.from_the_script(nb::dict(), nb::tuple());
     if (before == 0) walk.from_the_rest();
 
-    // One way from each root, or from each of its keys, will do: an optimizer has one to every parameter.
+    // One way from each root, or from each of its keys and attributes, will do: an optimizer has one to every
+    // parameter.
     std::set<PathId> starts;
     for (const PathId end : walk.ways_to_targets) {
       std::vector<PathId> way = {end};
       while (walk.paths[way[0]].parent != no_path) way.insert(way.begin(), walk.paths[way[0]].parent);
       const Path& root = walk.paths[way[0]];
-      const bool is_by_key = way.size() > 1 && walk.paths[way[1]].edge == Edge::key;
-      if (!starts.insert(way[is_by_key ? 1 : 0]).second) continue;
+      const Edge next = way.size() > 1 && !root.type->is_optimizer ? walk.paths[way[1]].edge : Edge::item;
+      if (!starts.insert(way[next == Edge::key || next == Edge::attribute ? 1 : 0]).second) continue;
       if (root.edge == Edge::global || root.edge == Edge::variable)
         found.emplace(text_of(root.scope), text_of(root.name));
       if (std::string words = in_words(walk, way); std::ranges::count(ways, words) == 0)

@@ -45,7 +45,7 @@ struct Path {
   PathKey key = 0, last_edge = 0;
   PathId parent = no_path;
   Edge edge = Edge::item;
-  bool is_far = false, is_bounded = false, is_linked = false, is_traced = false;
+  bool is_far = false, is_bounded = false, bounds_state = false, is_linked = false, is_traced = false;
   std::uint16_t named_children = 0;
   nb::object name = {}, scope = {};
   const Type* type = nullptr;

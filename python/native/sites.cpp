@@ -105,7 +105,7 @@ detail::Origin origin_of(std::span<const Sites::Frame> frames, Host& host) {
     if (owner == Owner::library && origin.frames.empty() && !origin.library) origin.library = named;
     if (owner != Owner::user) continue;
     if (std::exchange(awaits_call, false)) origin.call = origin.frames.size();
-    origin.frames.push_back(named);
+    origin.frames.emplace_back(named).place.file = nb::cast<std::string>(host.sources.attr("shown")(file));
   }
   if (!origin.frames.empty())
     origin.frames[0].place = host.line(origin.frames[0].place.file, origin.frames[0].place.line);

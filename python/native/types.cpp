@@ -56,6 +56,7 @@ Type& Types::find(nb::handle object) {
   type.is_opaque |= is_a(raw, {"_io.StringIO", "mmap.mmap"});
   type.is_file = is_a(raw, {"_io.FileIO", "_socket.socket", "mmap.mmap"});
   type.is_deque = name == "collections.deque";
+  type.is_optimizer = PyType_IsSubtype(raw, reinterpret_cast<PyTypeObject*>(host_.optimizer_type.ptr())) != 0;
   if (is_a(raw, {"_io.BytesIO", "array.array"})) {
     if (PyObject* method = lookup(type.base, "__sizeof__"); method && Py_IS_TYPE(method, &PyMethodDescr_Type))
       type.size_of = reinterpret_cast<PyMethodDescrObject*>(method)->d_method->ml_meth;
@@ -95,6 +96,20 @@ Py_ssize_t item_count(PyObject* object, const Type& type) {
 bool has_maxlen(PyObject* deque, const Type& type) {
   PyObject* property = lookup(type.base, "maxlen");
   return !nb::steal(Py_TYPE(property)->tp_descr_get(property, deque, nullptr)).is_none();
+}
+
+bool has_bounded_state(PyObject* optimizer) {
+  const auto entry = [](PyObject* owner, const char* name) {
+    return owner && PyDict_Check(owner) ? PyDict_GetItemString(owner, name) : nullptr;
+  };
+  PyObject *const own = dictionary_of(optimizer), *state = entry(own, "state"), *groups = entry(own, "param_groups");
+  if (!state || !PyDict_Check(state) || !groups || !PyList_Check(groups)) return false;
+  Py_ssize_t parameters = 0;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(groups); ++i) {
+    PyObject* group = entry(PyList_GET_ITEM(groups, i), "params");
+    if (group && (PyList_Check(group) || PyTuple_Check(group))) parameters += Py_SIZE(group);
+  }
+  return PyDict_GET_SIZE(state) <= parameters;
 }
 
 }  // namespace tally::python

@@ -27,7 +27,7 @@ struct Type {
   PyTypeObject* base = nullptr;  // the first that is written in C
   bool has_slots = false;
   bool is_opaque = false;  // an extension's, which may own any amount of memory
-  bool is_file = false, is_deque = false;
+  bool is_file = false, is_deque = false, is_optimizer = false;
   bool is_reached = false;  // the class itself, as a root
   PyCFunction size_of = nullptr;
   std::vector<nb::object> attributes = {};  // of one instance, in order
@@ -55,6 +55,8 @@ std::int64_t shallow_bytes(PyObject* object, const Type& type);
 // The number of items in a container, or of parts in another object that is written in C. Otherwise -1.
 Py_ssize_t item_count(PyObject* object, const Type& type);
 bool has_maxlen(PyObject* deque, const Type& type);
+// Whether its state has no more entries than its groups have parameters.
+bool has_bounded_state(PyObject* optimizer);
 
 // Calls `visit` with what `type`, the object's class or a base of it, shows to the garbage collector.
 template <class Visit>

@@ -96,6 +96,7 @@ PathId Walk::reach(PathId from, const Reference& reference, nb::handle object, s
   // A bounded buffer must not take objects from a list that keeps them for good.
   const bool is_bounded = type.is_deque && has_maxlen(raw, type);
   path.is_bounded = is_bounded && (path.is_bounded || tally.count == 1);
+  path.bounds_state = type.is_optimizer && (path.bounds_state || tally.count == 1) && has_bounded_state(raw);
   if (type.reader != Reader::value) (is_bounded ? bounded_ : waiting_).push_back({nb::borrow(object), id, is_new});
   return id;
 }

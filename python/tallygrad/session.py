@@ -195,7 +195,7 @@ class Session:
 
     def store_of(self, sample: copies.Sample, size: int) -> object:
         if size > 1 << 20 and sample.store is None:
-            sample.store = self.sources.find_store(sample.name, bool(sample.scope))
+            sample.store = self.sources.find_filling(sample.name, bool(sample.scope))
         return sample.store
 
     def send(self, account: _native.Account, **news: object) -> None:

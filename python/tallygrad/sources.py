@@ -149,8 +149,8 @@ class Sources:
         if not (label := name_cell and name_cell(file)):
             return file
         name = f"<cell {label[1].strip('In[]')}>"
-        self.cells[name] = file
-        return name
+        # A cell that is run within another, as by %%capture, gets the number of the next.
+        return file if name in linecache.cache or self.cells.setdefault(name, file) != file else name
 
     def text(self, file: str, line: int) -> str:
         return "".join(
@@ -208,10 +208,22 @@ class Sources:
 
     def find_store(self, name: str, is_attribute: bool, files: Iterable[str] = ()) -> Suggestion | None:
         """The line that most likely stores under this name, for when none was seen to."""
-        best: tuple[int, str, int] | None = None
+        best = max(self.stores(name, is_attribute, files), default=None)
+        return best and Suggestion(best[1], best[2])
+
+    def find_filling(self, name: str, is_attribute: bool) -> Suggestion | None:
+        """The first store makes the items. Later ones only sort or cut them, and may never run."""
+        return min((Suggestion(file, line) for _, file, line in self.stores(name, is_attribute, ())), default=None)
+
+    def stores(self, name: str, is_attribute: bool, files: Iterable[str]) -> Iterator[tuple[int, str, int]]:
+        """Each with a rank, which is higher for one that adds to what is there."""
         for file, node in self.nodes(files):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in STORING:
                 targets, rank = [node.func.value], 2
+            elif isinstance(node, ast.FunctionDef) and any(
+                name_of(each) == "cached_property" for each in node.decorator_list
+            ):
+                targets, rank = [ast.Attribute(ast.Name("self"), node.name)], 1
             elif isinstance(node, ast.AugAssign):
                 targets, rank = [node.target], 2
             elif isinstance(node, ast.Assign) and (
@@ -223,5 +235,4 @@ class Sources:
             else:
                 continue
             if any(name_of(each) == name and not (is_attribute and isinstance(each, ast.Name)) for each in targets):
-                best = max(best or (0, "", 0), (rank, file, node.lineno))
-        return best and Suggestion(best[1], best[2])
+                yield rank, file, node.lineno

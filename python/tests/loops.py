@@ -18,6 +18,27 @@ LEAKS = {
 -    total += train(x, y)  # stored
 +    total += train(x, y).detach()
 """),
+    "state of parameters that were replaced": Leak("kept-tensors", "adam.state", """
+ points = nn.Parameter(torch.randn(2000, 3))
+ adam = torch.optim.Adam([points])
+ for _ in batches:
+     points.square().mean().backward()
+-    adam.step()  # stored
++    adam.step()
++    del adam.state[points]
+     points = adam.param_groups[0]["params"][0] = nn.Parameter(points.detach().flip(0))
+"""),
+    "cached property": Leak("kept-tensors", "Page.features", """
+ class Page:
+-    @functools.cached_property
++    @property
+-    def features(self):  # stored
++    def features(self):
+         return torch.ones(256, 16)
+ pages = [Page() for _ in range(1000)]
+ for page in pages[:80]:
+     model(page.features).mean().backward()
+"""),
     "local of a function": Leak("history", "smoothed", """
  def fit():
      smoothed = 0.0
@@ -529,6 +550,15 @@ INNOCENT = {
 }
 
 NOTED = {
+    "layers that begin to train one by one, in the script's own groups": """
+        layers = [nn.Linear(16, 512) for _ in range(60)]
+        groups = [{"params": layer.parameters()} for layer in layers]
+        prop = torch.optim.Adadelta(groups)
+        for layer, (x, _) in zip(layers, batches):
+            layer(x).mean().backward()
+            prop.step()
+            prop.zero_grad()
+    """,
     "log of a few numbers that has passed a mebibyte": """
         log = []
         for x, y in batches * 50:

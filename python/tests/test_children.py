@@ -128,6 +128,8 @@ class Samples(torch.utils.data.Dataset):
         self.kind, self.cache = kind, []
         rows = ((f"pictures/{i:060}.jpeg", i % 10) for i in range(150_000 if kind in ("rows", "packed") else 0))
         self.rows = np.fromiter(rows, "S80,i8") if kind == "packed" else list(rows)  # copied
+        if kind == "short":
+            self.rows = self.rows[:100]
         self.unread = [f"a caption that no worker reads {i:060}" for i in range(len(self.rows))]
 
     def __len__(self):

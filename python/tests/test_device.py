@@ -123,6 +123,7 @@ def test_a_device_thread_that_always_finishes_first(device_project, leaks_too):
             {leaks_too} and malloc(1024)
         model[0].weight.register_hook(hook)
         report = tallygrad.check_growth(lambda: caller.submit(model(batches[0][0]).sum().backward).result())
+        assert "autograd's queue" in str(report), report
         open("sources", "w").write(repr([each.source.strip() for each in report.findings]))
     """)
     assert device_project.run(device_project.write(source)).status == 0

@@ -36,6 +36,20 @@ def test_a_notebook_shows_its_report_and_names_lines_in_cells(tmp_path):
         assert holder in finding["holder"] and finding["line"] == line and source in finding["source"], finding
     assert listed["findings"][0]["file"] == "<cell 2>"
     assert sound["verdict"] == "flat", sound
+    assert "ipykernel_" not in json.dumps(listed)
+
+
+def test_a_captured_cell_lends_no_line_to_the_next(tmp_path):
+    cells = [
+        "%load_ext tallygrad\nimport torch\nmodel, kept = torch.nn.Linear(16, 4), []",
+        "%%capture\ndef remember(y):\n    kept.append(y)\ninnocent = 1",
+        "%%tallygrad\nfor _ in range(40):\n    remember(model(torch.ones(99, 16)))",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    client = nbclient.NotebookClient(notebook, timeout=180, kernel_name="python3")
+    client.execute(cwd=str(tmp_path), env=ENVIRONMENT | {"IPYTHONDIR": str(tmp_path)})
+    said = notebook.cells[2].outputs[-1].data["text/plain"]
+    assert "kept.append(y)" in said and "<cell 3>:3    remember(" in said and "innocent" not in said
 
 
 MAGIC_CELLS = [

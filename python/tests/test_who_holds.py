@@ -33,6 +33,17 @@ def test_every_variable_that_must_go_is_listed():
     assert starts == expected, (results, schedule)
 
 
+def test_each_attribute_of_a_trainer():
+    class Trainer:
+        def __init__(self):
+            self.model = nn.Linear(4, 1)
+
+    trainer = Trainer()
+    trainer.optimizer = torch.optim.Adam(trainer.model.parameters())
+    starts = {way.split(" in ")[0].split(".param_groups")[0] for way in tallygrad.who_holds(trainer.model)}
+    assert starts == {"trainer.model", "trainer.optimizer"}
+
+
 def test_the_graph_of_an_output():
     model = small_model()
     output, bias = model(torch.ones(4)), weakref.ref(model[2].bias)
