@@ -44,7 +44,9 @@ def is_a_shortage(error: BaseException | None) -> bool:
     """As Python, the system and PyTorch's C++ tell of one."""
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
-    return isinstance(error, MemoryError) or (type(error) is RuntimeError and "std::bad_alloc" in str(error))
+    if type(error) is RuntimeError or type(error).__name__ == "OutOfMemoryError":
+        return "std::bad_alloc" in str(error) or str(error).startswith("Failed to allocate a")
+    return isinstance(error, MemoryError)
 
 
 class Session:

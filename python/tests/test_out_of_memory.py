@@ -102,6 +102,16 @@ torch.ones(8 << 20)
     assert (failure["blame"], failure["cached_bytes"] // (10 * MIB)) == ("cache", 10)
 
 
+@pytest.mark.parametrize(
+    "error",
+    ["MemoryError()", "RuntimeError('std::bad_alloc')", "OutOfMemoryError('Failed to allocate a Tensor object')"],
+)
+def test_each_error_that_a_small_request_ends_in(project, error):
+    """Which one a full process gets depends on the allocation that fails first."""
+    body = f"from torch.cuda import OutOfMemoryError\nfor _ in range(14):\n    train(64)\nraise {error}\n"
+    assert project.watch(PRELUDE + body).report["out_of_memory"]
+
+
 def test_when_the_watcher_has_no_room_either(project):
     body = """
 for _ in range(14):
