@@ -68,12 +68,16 @@ class Marking {
     }
   }
 
-  void mark(const void* pointer, Keeper keeper = Keeper::python) {
+  // `from` is the place of the block that has the pointer, if a block has it.
+  void mark(const void* pointer, Keeper keeper = Keeper::python, detail::HeapPlace from = 0) {
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
     if (!pages_[address / page_size % pages_.size()]) return;
     const auto next = std::ranges::upper_bound(blocks_, address, {}, &Block::address);
     if (next == blocks_.begin() || address - next[-1].address >= next[-1].bytes) return;
     Block& block = next[-1];
+    // Bytes that were never written have old pointers to anywhere, so one lost block could seem to keep all its like.
+    constexpr std::size_t longest_header = 64;
+    if (block.place == from && address - block.address > longest_header) return;
     if (block.keeper == Keeper::nobody) unread_.push_back(&block);
     if (block.keeper != Keeper::c_code) block.keeper = keeper;
   }
@@ -112,7 +116,7 @@ class Marking {
       const Block& block = *unread_.back();
       unread_.pop_back();
       if (block.allocator == Allocator::mapping) continue;
-      for (const void* word : memory.words_at(block.address, block.bytes)) mark(word);
+      for (const void* word : memory.words_at(block.address, block.bytes)) mark(word, Keeper::python, block.place);
     }
     std::map<detail::HeapPlace, std::array<std::size_t, 4>> bytes;
     for (Block& block : blocks_) {

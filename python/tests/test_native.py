@@ -208,3 +208,15 @@ def test_the_bases_of_views_are_not_taken_for_what_was_lost(project):
     """)
     (finding,) = project.watch(source).report["findings"]
     assert finding["cause"] == "lost-reference" and finding["line"] in (None, *harness.marked_lines(source))
+
+
+def test_stale_words_in_lost_blocks_do_not_keep_each_other(project):
+    source = script("""
+        malloc, last = ctypes.CDLL(None).malloc, ctypes.c_void_p(0)
+        malloc.restype = ctypes.c_void_p
+        for x, y in batches:
+            train(x, y)
+            block = malloc(8192)  # stored
+            ctypes.c_void_p.from_address(block).value, last.value = last.value, block + 4000
+    """)
+    assert_found(project.watch(source), source, "foreign")
