@@ -44,9 +44,10 @@ def is_a_shortage(error: BaseException | None) -> bool:
     """As Python, the system and PyTorch's C++ tell of one."""
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
-    if type(error) is RuntimeError or type(error).__name__ == "OutOfMemoryError":
-        return "std::bad_alloc" in str(error) or str(error).startswith("Failed to allocate a")
-    return isinstance(error, MemoryError)
+    is_pytorchs = type(error) is RuntimeError or type(error).__name__ == "OutOfMemoryError"
+    return isinstance(error, MemoryError) or (
+        is_pytorchs and ("std::bad_alloc" in str(error) or str(error).startswith("Failed to allocate a"))
+    )
 
 
 class Session:

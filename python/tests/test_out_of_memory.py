@@ -104,7 +104,12 @@ torch.ones(8 << 20)
 
 @pytest.mark.parametrize(
     "error",
-    ["MemoryError()", "RuntimeError('std::bad_alloc')", "OutOfMemoryError('Failed to allocate a Tensor object')"],
+    [
+        "MemoryError()",
+        "RuntimeError('std::bad_alloc')",
+        "OutOfMemoryError('Failed to allocate a Tensor object')",
+        "type('OutOfMemoryError', (MemoryError,), {})()",
+    ],
 )
 def test_each_error_that_a_small_request_ends_in(project, error):
     """Which one a full process gets depends on the allocation that fails first."""
